@@ -1,0 +1,23 @@
+//! Identifiers, time values, limits and small collections that every other module shares.
+
+mod ids;
+pub mod limits;
+mod name;
+mod ranges;
+mod time;
+
+pub use ids::{ChannelId, ConnectionId, ConsumerId, CoreId, CoreSet, QueueId, Seq, Slot};
+pub use name::Name;
+pub use ranges::RangeSet;
+pub use time::Time;
+
+/// A keyed hasher. The core never draws entropy itself, so each map is handed one.
+pub type Hasher = ahash::RandomState;
+pub type Map<K, V> = hashbrown::HashMap<K, V, Hasher>;
+pub type Set<K> = hashbrown::HashSet<K, Hasher>;
+
+/// The hasher that belongs to `seed`.
+pub fn hasher(seed: u64) -> Hasher {
+    let mut keys = fastrand::Rng::with_seed(seed);
+    Hasher::with_seeds(keys.u64(..), keys.u64(..), keys.u64(..), keys.u64(..))
+}

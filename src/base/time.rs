@@ -1,0 +1,18 @@
+//! The time that the core is handed.
+
+/// Milliseconds since the Unix epoch. Within one process it never steps, whatever the wall clock does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Time(pub u64);
+
+impl Time {
+    pub const NEVER: Self = Self(u64::MAX);
+
+    #[must_use]
+    pub fn plus_ms(self, ms: u64) -> Self {
+        Self(self.0.saturating_add(ms))
+    }
+
+    pub fn ms_since(self, earlier: Self) -> u64 {
+        self.0.saturating_sub(earlier.0)
+    }
+}

@@ -1,0 +1,6 @@
+//! An AMQP 0-9-1 message broker. Each module imports only from those listed before it, and everything
+//! up to `shard` is synchronous and free of I/O; `docs/architecture.md` gives the reasons.
+
+pub mod base;
+
+pub mod wire;
