@@ -4,3 +4,11 @@
 pub mod base;
 
 pub mod wire;
+
+pub mod message;
+
+pub mod topology;
+
+pub mod mail;
+
+pub mod store;

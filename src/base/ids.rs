@@ -4,8 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use super::limits::{CORES_MAX, SLOTS};
 
-/// A message's place in its queue.
+/// A message's place in its lane.
 pub type Seq = u64;
+
+/// One of the ordered lists that a queue keeps its messages in.
+pub type LaneNumber = u16;
 
 /// One of the broker's pinned threads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -54,6 +57,11 @@ impl Slot {
         Self((hash % SLOTS) as u16)
     }
 
+    /// A slot that `core` owns.
+    pub fn on(core: CoreId) -> Self {
+        Self(core.0)
+    }
+
     pub fn core(self, cores: usize) -> CoreId {
         CoreId(self.0 % cores as u16)
     }
@@ -88,11 +96,12 @@ pub struct ConnectionId {
     pub serial: u32,
 }
 
-/// A channel. Its number is reused only after all mail about it has been answered.
+/// A channel. The serial tells reuses of its number apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ChannelId {
     pub connection: ConnectionId,
     pub number: u16,
+    pub serial: u32,
 }
 
 /// A consumer. The serial is unique within its channel.

@@ -6,7 +6,7 @@ mod name;
 mod ranges;
 mod time;
 
-pub use ids::{ChannelId, ConnectionId, ConsumerId, CoreId, CoreSet, QueueId, Seq, Slot};
+pub use ids::{ChannelId, ConnectionId, ConsumerId, CoreId, CoreSet, LaneNumber, QueueId, Seq, Slot};
 pub use name::Name;
 pub use ranges::RangeSet;
 pub use time::Time;
@@ -20,4 +20,11 @@ pub type Set<K> = hashbrown::HashSet<K, Hasher>;
 pub fn hasher(seed: u64) -> Hasher {
     let mut keys = fastrand::Rng::with_seed(seed);
     Hasher::with_seeds(keys.u64(..), keys.u64(..), keys.u64(..), keys.u64(..))
+}
+
+/// A hash that is the same in every process and release, for choices that outlive a restart.
+pub fn stable_hash(bytes: &[u8]) -> u64 {
+    // A CRC is linear, so similar names would land in a pattern without the multiplication.
+    let spread = u64::from(crc32fast::hash(bytes)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    spread ^ (spread >> 32)
 }

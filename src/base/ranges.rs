@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 /// The highest range is held inline, so a set without holes touches no heap.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(from = "Vec<Range<u64>>", into = "Vec<Range<u64>>")]
 pub struct RangeSet {
     /// Start by end, so that taking from the front of a range changes no key.
     earlier: BTreeMap<u64, u64>,
@@ -100,6 +103,26 @@ impl RangeSet {
     /// Takes out every member inside `bounds`.
     pub fn remove(&mut self, bounds: Range<u64>) {
         while self.take_within(bounds.clone()).is_some_and(|taken| taken.end < bounds.end) {}
+    }
+}
+
+impl FromIterator<Range<u64>> for RangeSet {
+    fn from_iter<I: IntoIterator<Item = Range<u64>>>(disjoint: I) -> Self {
+        let mut set = Self::default();
+        disjoint.into_iter().for_each(|range| set.insert(range));
+        set
+    }
+}
+
+impl From<Vec<Range<u64>>> for RangeSet {
+    fn from(disjoint: Vec<Range<u64>>) -> Self {
+        disjoint.into_iter().collect()
+    }
+}
+
+impl From<RangeSet> for Vec<Range<u64>> {
+    fn from(set: RangeSet) -> Self {
+        set.iter().collect()
     }
 }
 

@@ -1,7 +1,9 @@
 //! The time that the core is handed.
 
+use serde::{Deserialize, Serialize};
+
 /// Milliseconds since the Unix epoch. Within one process it never steps, whatever the wall clock does.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Time(pub u64);
 
 impl Time {

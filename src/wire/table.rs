@@ -1,5 +1,6 @@
 //! Field tables and arrays. They are checked once, when they are read, and then walked in place.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -109,6 +110,18 @@ impl<'a> Value<'a> {
             Self::F32(value) => Self::F64(value.into()),
             Self::Bytes(bytes) => Self::Text(bytes),
             _ => self.integer().map_or(self, Self::I64),
+        }
+    }
+
+    /// Bytes that are the same for equal values, for use as a key.
+    pub fn identity(self) -> Cow<'a, [u8]> {
+        match self.widened() {
+            Self::Text(text) => text.into(),
+            other => {
+                let mut bytes = vec![0xFF];
+                other.encode(&mut bytes);
+                bytes.into()
+            }
         }
     }
 

@@ -1,0 +1,104 @@
+//! Messages that travel together. Mail, queues and the log all work a batch at a time.
+
+use bytes::Bytes;
+
+use super::{Envelope, Message};
+use crate::base::limits::KIB;
+
+/// One or more encoded messages, end to end.
+#[derive(Clone, Debug)]
+pub struct Batch {
+    pub bytes: Bytes,
+    pub count: u32,
+    pub body_bytes: u32,
+}
+
+impl Batch {
+    /// The size at which a batch is closed. Only a batch of one message is much larger.
+    pub const FULL_BYTES: usize = 64 * KIB;
+
+    pub fn of_one(encoded: Vec<u8>) -> Self {
+        let body_bytes = Message::first_of(&encoded).body().len() as u32;
+        Self { bytes: encoded.into(), count: 1, body_bytes }
+    }
+
+    /// The messages at the start of `bytes`: at least one, and no more than reach either limit.
+    pub fn prefix(bytes: &Bytes, offset: usize, count_max: u32, bytes_max: usize) -> Self {
+        let (mut end, mut count, mut body_bytes) = (offset, 0, 0);
+        while count == 0 || (count < count_max && end - offset < bytes_max && end < bytes.len()) {
+            let message = Message::first_of(&bytes[end..]);
+            end += message.as_bytes().len();
+            body_bytes += message.body().len() as u32;
+            count += 1;
+        }
+        Self { bytes: bytes.slice(offset..end), count, body_bytes }
+    }
+
+    pub fn first(&self) -> Message<'_> {
+        Message::first_of(&self.bytes)
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = Message<'_>> {
+        let mut rest = &self.bytes[..];
+        (0..self.count).map(move |_| {
+            let message = Message::first_of(rest);
+            rest = &rest[message.as_bytes().len()..];
+            message
+        })
+    }
+}
+
+/// A reusable buffer that batches are put together in.
+#[derive(Debug, Default)]
+pub struct BatchBuilder {
+    bytes: Vec<u8>,
+    count: u32,
+    body_bytes: u32,
+}
+
+impl BatchBuilder {
+    pub fn count(&self) -> u32 {
+        self.count
+    }
+
+    pub fn encoded_bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    #[inline]
+    pub fn push(&mut self, envelope: &Envelope<'_>, body: &[u8]) {
+        envelope.encode(body.len(), &mut self.bytes);
+        self.bytes.extend_from_slice(body);
+        self.count += 1;
+        self.body_bytes += body.len() as u32;
+    }
+
+    pub fn push_encoded(&mut self, message: Message<'_>) {
+        self.bytes.extend_from_slice(message.as_bytes());
+        self.count += 1;
+        self.body_bytes += message.body().len() as u32;
+    }
+
+    pub fn extend(&mut self, batch: &Batch) {
+        self.bytes.extend_from_slice(&batch.bytes);
+        self.count += batch.count;
+        self.body_bytes += batch.body_bytes;
+    }
+
+    /// What was pushed, if anything. A batch never pins much more memory than it fills.
+    pub fn finish(&mut self) -> Option<Batch> {
+        if self.count == 0 {
+            return None;
+        }
+        let well_filled = self.bytes.len() >= self.bytes.capacity() / 8 * 7;
+        let bytes = if well_filled && self.bytes.len() >= Batch::FULL_BYTES / 2 {
+            std::mem::replace(&mut self.bytes, Vec::with_capacity(Batch::FULL_BYTES)).into()
+        } else {
+            Bytes::copy_from_slice(&self.bytes)
+        };
+        self.bytes.clear();
+        self.bytes.shrink_to(Batch::FULL_BYTES);
+        Some(Batch { bytes, count: std::mem::take(&mut self.count), body_bytes: std::mem::take(&mut self.body_bytes) })
+    }
+}

@@ -1,0 +1,179 @@
+//! Rewriting runs, a little each turn. One sweep over the lanes serves two ends: it moves live messages out of
+//! sparse segments, and it merges small runs when the index has too many. A copy counts from the next checkpoint.
+
+use std::ops::Range;
+
+use super::image::Extent;
+use super::lane::{ReadLimit, Run};
+use super::log::Need;
+use super::record::{Entry, Messages};
+use super::{Store, Tuning};
+use crate::base::Seq;
+use crate::base::limits::{KIB, MIB};
+use crate::message::{Batch, BatchBuilder};
+
+/// The work of one turn, in bytes copied.
+const STEP_BYTES: usize = 256 * KIB;
+/// What looking at a run counts for, and what reading one does besides its bytes.
+const VISIT_BYTES: usize = 64;
+const READ_BYTES: usize = 512;
+/// Finding a message walks its run, so runs are bounded in number as well as in size.
+const MERGED_COUNT_MAX: u32 = 8192;
+const MERGED_RUNS_MAX: usize = 1024;
+
+pub struct Compactor {
+    /// The lane, and the message in it, that the sweep has reached.
+    sweep: Option<(usize, Seq)>,
+    /// Runs below this size are merged in this sweep.
+    small_bytes: usize,
+    /// The number of runs that starts a sweep.
+    pub runs_max: usize,
+    /// For the disk to read something.
+    pub waiting: bool,
+}
+
+impl Compactor {
+    pub fn new(tuning: &Tuning) -> Self {
+        Self { sweep: None, small_bytes: 0, runs_max: tuning.runs, waiting: false }
+    }
+}
+
+/// Why a rewrite could not be done now.
+enum Stall {
+    Cold,
+    Full,
+}
+
+impl Store {
+    pub(super) fn is_compacting(&self) -> bool {
+        self.compactor.sweep.is_some()
+    }
+
+    pub(super) fn plan_compaction(&mut self, frugal: bool) {
+        if self.is_compacting() || self.log.full {
+            return;
+        }
+        let slack = if frugal { self.tuning.idle_slack_bytes } else { self.tuning.slack_bytes };
+        if self.log.segments.choose_victims(slack as u64 + self.log.headroom_bytes) {
+            (self.compactor.sweep, self.compactor.small_bytes) = (Some((0, 0)), 0);
+        }
+        self.compactor.runs_max = self.compactor.runs_max.min(self.runs_limit());
+    }
+
+    /// Runs that cannot be merged, such as one in each of many queues, must not start sweep after sweep.
+    fn runs_limit(&self) -> usize {
+        self.tuning.runs.max(self.runs / 2 * 3)
+    }
+
+    pub(super) fn compact(&mut self) {
+        if self.runs > self.compactor.runs_max && self.compactor.small_bytes == 0 && !self.log.full {
+            let average_bytes = (self.log.segments.whole_bytes() as usize) / self.runs;
+            self.compactor.small_bytes = (2 * average_bytes).clamp(STEP_BYTES / 2, 2 * MIB);
+            self.compactor.sweep.get_or_insert((0, 0));
+        }
+        let mut work_bytes = 0;
+        while let Some((index, seq)) = self.compactor.sweep.filter(|_| work_bytes < STEP_BYTES && self.is_busy()) {
+            work_bytes += VISIT_BYTES;
+            let Some((seqs, run)) = self.lanes.get(index).and_then(|lane| lane.run_from(seq)) else {
+                self.compactor.sweep = Some((index + 1, 0));
+                if index >= self.lanes.capacity() {
+                    self.end_sweep();
+                }
+                continue;
+            };
+            match self.rewrite(index, seqs, run, &mut work_bytes) {
+                Ok(next) => self.compactor.sweep = Some((index, next)),
+                Err(Stall::Cold) => self.compactor.waiting = true,
+                Err(Stall::Full) => self.end_sweep(),
+            }
+        }
+    }
+
+    fn end_sweep(&mut self) {
+        if self.compactor.small_bytes > 0 {
+            self.compactor.runs_max = self.runs_limit();
+        }
+        (self.compactor.sweep, self.compactor.small_bytes) = (None, 0);
+    }
+
+    /// Does whatever one run needs, and says where the sweep goes on.
+    fn rewrite(&mut self, index: usize, seqs: Range<Seq>, run: Run, work_bytes: &mut usize) -> Result<Seq, Stall> {
+        let (end, neighbours) = self.mergeable(index, seqs.clone());
+        let extent = self.blobs.extent(run.blob);
+        let evacuating = extent.is_some_and(|extent| self.log.segments.get(extent.place.at.segment).evacuating);
+        if neighbours > 1 {
+            *work_bytes += self.replace(index, seqs.start..end)? + neighbours * READ_BYTES;
+            return Ok(end);
+        }
+        if evacuating && run.is_whole() {
+            // Moving the blob serves every lane that shares it.
+            let batch = self.gather(index, seqs.clone())?;
+            let extent = self.copy(index, seqs.start, &batch, run.durable);
+            self.blobs.relocate(run.blob, extent.ok_or(Stall::Full)?, &mut self.log.segments);
+        } else if evacuating {
+            self.replace(index, seqs.clone())?;
+        }
+        *work_bytes += usize::from(evacuating) * (run.bytes as usize + READ_BYTES);
+        Ok(seqs.end)
+    }
+
+    /// Where the small, whole, neighbouring runs from this one on end, and how many they are.
+    fn mergeable(&self, index: usize, first: Range<Seq>) -> (Seq, usize) {
+        let (small_bytes, mut end) = (self.compactor.small_bytes, first.start);
+        let (mut bytes, mut count, mut runs) = (0, 0, 0);
+        for (run_end, run) in self.lanes[index].runs.range(first.end..).take(MERGED_RUNS_MAX) {
+            (bytes, count) = (bytes + run.bytes as usize, count + run.count);
+            let fits = (run.bytes as usize) < small_bytes && bytes <= 2 * small_bytes && count <= MERGED_COUNT_MAX;
+            if !fits || !run.is_whole() || run.seqs(*run_end).start != end {
+                break;
+            }
+            (end, runs) = (*run_end, runs + 1);
+        }
+        (end, runs)
+    }
+
+    /// Replaces the runs that make up `seqs` by one for each stretch of live messages. A transient message that is
+    /// merged with a persistent one becomes as durable as that is.
+    fn replace(&mut self, index: usize, seqs: Range<Seq>) -> Result<usize, Stall> {
+        let ends = seqs.start + 1..=seqs.end;
+        let durable = self.lanes[index].runs.range(ends.clone()).any(|(_, run)| run.durable);
+        let stretches: Vec<_> = self.lanes[index].live.within(seqs).collect();
+        let batches = stretches.iter().map(|live| self.gather(index, live.clone())).collect::<Result<Vec<_>, _>>()?;
+        let copies = stretches.iter().zip(&batches).map(|(live, batch)| self.copy(index, live.start, batch, durable));
+        let extents = copies.collect::<Option<Vec<_>>>().ok_or(Stall::Full)?;
+
+        let (lane, segments) = (&mut self.lanes[index], &mut self.log.segments);
+        for (_, old) in lane.runs.extract_if(ends, |_, _| true) {
+            old.release(&mut self.blobs, segments);
+            self.runs -= 1;
+        }
+        for ((live, batch), extent) in stretches.iter().zip(&batches).zip(extents) {
+            lane.runs.insert(live.end, Run::of(batch, self.blobs.add(None, Some(extent), 1, segments), durable));
+            self.runs += 1;
+        }
+        Ok(batches.iter().map(|batch| batch.bytes.len()).sum())
+    }
+
+    /// Live messages of any number of runs, as one batch.
+    fn gather(&mut self, index: usize, mut seqs: Range<Seq>) -> Result<Batch, Stall> {
+        let (mut joined, limit) = (BatchBuilder::default(), ReadLimit { bytes: usize::MAX, wait: false });
+        while !seqs.is_empty() {
+            let batch =
+                self.lanes[index].read(seqs.clone(), limit, &mut self.blobs, &mut self.log).ok_or(Stall::Cold)?;
+            seqs.start += u64::from(batch.count);
+            if seqs.is_empty() && joined.count() == 0 {
+                return Ok(batch);
+            }
+            joined.extend(&batch);
+        }
+        joined.finish().ok_or(Stall::Cold)
+    }
+
+    fn copy(&mut self, index: usize, first: Seq, batch: &Batch, durable: bool) -> Option<Extent> {
+        let owner = [(self.lanes[index].key, first)];
+        let lanes = owner[..usize::from(durable)].into();
+        let entry = Entry::Copy(Messages { count: batch.count, body_bytes: batch.body_bytes, lanes });
+        let has_room = self.log.reserve(Self::room_for(batch, 1), Need::Ordinary);
+        has_room.then(|| Extent::payload_of(self.log.append(&entry, &batch.bytes), batch.bytes.len()))
+    }
+}

@@ -1,0 +1,220 @@
+//! Checking every live byte of a stopped broker's data, and carrying on without what is damaged.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::path::PathBuf;
+
+use super::Store;
+use super::disk::{Disk, During, Failure, read_or_empty};
+use super::generation::{Setup, read_manifest, write_log};
+use super::image::{Extent, Image, LaneImage, RunImage};
+use super::layout::{Control, LogDir, Manifest, Place, Position, SegmentHeader, unseal};
+use super::record::{Entry, LaneKey, Record};
+use super::recovery::{is_intact, read_checkpoint, replay};
+use crate::base::{CoreId, QueueId, Seq};
+use crate::message::Batch;
+
+/// One damaged stretch of a file.
+#[derive(Debug)]
+pub struct Finding {
+    pub path: PathBuf,
+    pub bytes: Range<u64>,
+    /// How many messages each queue had there, as far as the rest of the log tells.
+    pub lost: BTreeMap<QueueId, u64>,
+    pub consequence: &'static str,
+    /// The copy that a repair made.
+    pub set_aside: Option<PathBuf>,
+}
+
+#[derive(Debug, Default)]
+pub struct Report {
+    pub cores: usize,
+    /// The intact messages of each queue.
+    pub messages: BTreeMap<QueueId, u64>,
+    pub findings: Vec<Finding>,
+}
+
+impl Report {
+    fn found(&mut self, path: PathBuf, bytes: Range<u64>, consequence: &'static str) -> &mut Finding {
+        self.findings.push_mut(Finding { path, bytes, lost: BTreeMap::new(), consequence, set_aside: None })
+    }
+}
+
+/// Verifies a data directory. Only with `repair` is anything written.
+pub fn check(setup: &Setup<'_>, repair: bool) -> Result<Report, Failure> {
+    let (disk, mut report) = (&mut *(setup.disk)(), Report::default());
+    let manifest = match read_manifest(disk, setup.root) {
+        Err(Failure::Damaged { path, offset }) => {
+            let rebuilt = rebuild_manifest(disk, setup)?.ok_or(Failure::Damaged { path: path.clone(), offset })?;
+            report.found(path, 0..128, "the manifest can be rebuilt from the logs");
+            repair.then(|| rebuilt.write(disk, setup.root)).transpose()?;
+            rebuilt
+        }
+        other => other?.unwrap_or(Manifest { generation: 0, cores: 0, secret: 0 }),
+    };
+    report.cores = manifest.cores.into();
+    for (core, dir) in CoreId::all(report.cores).zip(manifest.logs(setup.root)) {
+        let known = report.findings.len();
+        let (mut image, has_control) = read_around_damage(disk, &dir, core, &mut report)?;
+        drop_damaged_runs(disk, &dir, &mut image, &mut report)?;
+        for (key, lane) in &image.lanes {
+            *report.messages.entry(key.queue).or_default() += lane.live.len();
+        }
+        if repair && report.findings.len() > known {
+            report.findings[known..].iter_mut().try_for_each(|finding| set_aside(disk, setup, finding))?;
+            for path in image.segments().into_iter().map(|id| dir.segment(id)) {
+                disk.sync(&path).during("sync", &path)?;
+            }
+            image.assume_all_delivered();
+            match has_control {
+                true => Store::start((setup.disk)(), dir, image, setup.tuning)?.close()?,
+                false => write_log(setup, dir, image)?,
+            }
+        }
+    }
+    Ok(report)
+}
+
+/// Possible when the logs of exactly one generation are there.
+fn rebuild_manifest(disk: &mut dyn Disk, setup: &Setup<'_>) -> Result<Option<Manifest>, Failure> {
+    let names = disk.list(setup.root).during("list", setup.root)?;
+    let logs: BTreeSet<_> = names.iter().filter_map(|(name, _)| Manifest::parse_log_name(name)).collect();
+    let Some(&(generation, last)) = logs.last().filter(|(_, last)| logs.len() == usize::from(*last) + 1) else {
+        return Ok(None);
+    };
+    let manifest = Manifest { generation, cores: last + 1, secret: 0 };
+    for dir in manifest.logs(setup.root) {
+        for (id, _) in dir.segments(disk)? {
+            if let Ok(SegmentHeader { secret, .. }) = unseal(disk, &dir.segment(id)) {
+                return Ok(Some(Manifest { secret, ..manifest }));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// Recovers a log, stepping over damage. Also says whether its control file is sound.
+fn read_around_damage(
+    disk: &mut dyn Disk,
+    dir: &LogDir,
+    core: CoreId,
+    report: &mut Report,
+) -> Result<(Image, bool), Failure> {
+    const REBUILT: &str = "the index can be rebuilt from the records, and acknowledged messages may come back";
+    let control: Control = match unseal(disk, &dir.control()) {
+        Err(Failure::Damaged { path, .. }) => {
+            report.found(path, 0..128, REBUILT);
+            return Ok((salvage(disk, dir, core, report.cores)?, false));
+        }
+        other => other?,
+    };
+    let mut image = match read_checkpoint(disk, dir, control.checkpoint) {
+        Err(Failure::Damaged { path, .. }) => {
+            report.found(path, control.checkpoint.range(), REBUILT);
+            return Ok((salvage(disk, dir, core, report.cores)?, true));
+        }
+        other => other?,
+    };
+    let mut at = replay(disk, dir, &mut image, control.checkpoint.end())?;
+    while at < control.synced {
+        let path = dir.segment(at.segment);
+        let bytes = read_or_empty(disk, &path, 0..u32::MAX.into())?;
+        let next = next_record(dir, at, &bytes).map(|record| record.place.at);
+        let last = if at.segment == control.synced.segment { control.synced.offset } else { bytes.len() as u32 };
+        let damaged = at.offset.into()..next.map_or(last, |next| next.offset).max(at.offset).into();
+        report.found(path, damaged, "the records there are lost, whether they held messages or acknowledgements");
+        at = replay(disk, dir, &mut image, next.unwrap_or(Position::start_of(at.segment.next())))?;
+    }
+    image.prune();
+    Ok((image, true))
+}
+
+/// The first valid record at or after `from`, in the bytes of its segment.
+fn next_record<'a>(dir: &LogDir, from: Position, bytes: &'a [u8]) -> Option<Record<'a>> {
+    (from.offset..bytes.len() as u32)
+        .find_map(|offset| Record::decode(dir.secret, Position { offset, ..from }, &bytes[offset as usize..]))
+}
+
+/// Builds an image from every valid record of every segment, with no checkpoint.
+fn salvage(disk: &mut dyn Disk, dir: &LogDir, core: CoreId, cores: usize) -> Result<Image, Failure> {
+    let mut runs: BTreeMap<LaneKey, Vec<RunImage>> = BTreeMap::new();
+    let mut settled = Vec::new();
+    for (id, len) in dir.segments(disk)? {
+        let bytes = read_or_empty(disk, &dir.segment(id), 0..len)?;
+        let mut at = Position::start_of(id);
+        while let Some(record) = next_record(dir, at, &bytes) {
+            match &record.entry {
+                Entry::Append(messages) | Entry::Copy(messages) => {
+                    for (key, first) in messages.lanes.iter().filter(|(key, _)| key.queue.core(cores) == core) {
+                        runs.entry(*key).or_default().push(RunImage::of(&record, messages, *first));
+                    }
+                }
+                Entry::Settle(ranges) => settled.extend_from_slice(ranges),
+                Entry::Seal => break,
+                _ => {}
+            }
+            at = record.place.end();
+        }
+    }
+    let mut image = Image::default();
+    for (key, mut runs) in runs {
+        runs.sort_by_key(|run| run.first);
+        let lane = image.lanes.entry(key).or_default();
+        for run in runs {
+            if run.seqs().end > lane.next {
+                lane.push(from_message(disk, dir, run, lane.next)?);
+            }
+        }
+    }
+    for (key, seqs) in settled {
+        image.lanes.entry(key).and_modify(|lane| lane.live.remove(seqs));
+    }
+    image.prune();
+    Ok(image)
+}
+
+/// The part of a run from `first` on, for when a copy overlaps its original.
+fn from_message(disk: &mut dyn Disk, dir: &LogDir, run: RunImage, first: Seq) -> Result<RunImage, Failure> {
+    let Some(skipped @ 1..) = first.checked_sub(run.first) else { return Ok(run) };
+    let Extent { place, start, bytes } = run.extent;
+    let record = read_or_empty(disk, &dir.segment(place.at.segment), place.range())?;
+    let before = Batch::prefix(&record, start as usize, skipped as u32, usize::MAX);
+    let extent = Extent { place, start: start + before.bytes.len() as u32, bytes: bytes - before.bytes.len() as u32 };
+    Ok(RunImage {
+        first,
+        count: run.count - before.count,
+        body_bytes: run.body_bytes - before.body_bytes,
+        extent,
+        ..run
+    })
+}
+
+fn drop_damaged_runs(disk: &mut dyn Disk, dir: &LogDir, image: &mut Image, report: &mut Report) -> Result<(), Failure> {
+    let mut damaged: BTreeMap<Place, usize> = BTreeMap::new();
+    for place in image.places() {
+        if !is_intact(disk, dir, place)? {
+            damaged.insert(place, report.findings.len());
+            report.found(dir.segment(place.at.segment), place.range(), "the messages there are lost");
+        }
+    }
+    for (key, LaneImage { live, runs, .. }) in &mut image.lanes {
+        for (run, finding) in runs.iter().filter_map(|run| Some((run, *damaged.get(&run.extent.place)?))) {
+            let before = live.len();
+            live.remove(run.seqs());
+            *report.findings[finding].lost.entry(key.queue).or_default() += before - live.len();
+        }
+    }
+    image.prune();
+    Ok(())
+}
+
+fn set_aside(disk: &mut dyn Disk, setup: &Setup<'_>, finding: &mut Finding) -> Result<(), Failure> {
+    let bytes = read_or_empty(disk, &finding.path, finding.bytes.clone())?;
+    let name = finding.path.strip_prefix(setup.root).unwrap_or(&finding.path).to_string_lossy().replace('/', "-");
+    let copy = setup.root.join(format!("damaged-{name}-{}", finding.bytes.start));
+    disk.create(&copy).during("create", &copy)?;
+    disk.write(&copy, 0, [&bytes, &[]]).during("write", &copy)?;
+    disk.sync(&copy).during("sync", &copy)?;
+    finding.set_aside = Some(copy);
+    disk.sync(setup.root).during("sync", setup.root)
+}

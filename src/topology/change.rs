@@ -1,0 +1,202 @@
+//! The steps by which a topology changes. Applying one cannot fail, and does the same on every replica and in
+//! recovery. Their encoding is part of the format on disk: add variants at the end only.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::routing::Router;
+use super::{Binding, Destination, Exchange, ExchangeDef, ExchangeKind, ExchangeOptions, Queue, QueueDef};
+use super::{Topology, Vhost};
+use crate::base::{Hasher, Map, Name, Set};
+use crate::wire::TableBuf;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Change {
+    /// Forgets everything. A snapshot starts with this.
+    Reset {
+        queue_serial: u64,
+    },
+    AddVhost(Name),
+    AddExchange(Arc<ExchangeDef>),
+    RemoveExchange {
+        vhost: Name,
+        name: Name,
+    },
+    AddQueue(Arc<QueueDef>),
+    RemoveQueue {
+        vhost: Name,
+        name: Name,
+    },
+    Bind(Arc<Binding>),
+    Unbind(Arc<Binding>),
+}
+
+/// The name, the type and whether it is internal.
+const PREDECLARED: [(&str, ExchangeKind, bool); 7] = [
+    ("", ExchangeKind::Direct, false),
+    ("amq.direct", ExchangeKind::Direct, false),
+    ("amq.fanout", ExchangeKind::Fanout, false),
+    ("amq.topic", ExchangeKind::Topic, false),
+    ("amq.headers", ExchangeKind::Headers, false),
+    ("amq.match", ExchangeKind::Headers, false),
+    ("amq.rabbitmq.trace", ExchangeKind::Topic, true),
+];
+
+impl Change {
+    fn vhost(&self) -> Option<&Name> {
+        match self {
+            Self::Reset { .. } | Self::AddVhost(_) => None,
+            Self::AddExchange(def) => Some(&def.vhost),
+            Self::AddQueue(def) => Some(&def.vhost),
+            Self::RemoveExchange { vhost, .. } | Self::RemoveQueue { vhost, .. } => Some(vhost),
+            Self::Bind(binding) | Self::Unbind(binding) => Some(&binding.vhost),
+        }
+    }
+}
+
+impl Topology {
+    /// Applies a change, and returns the removals of the auto-delete exchanges whose last binding it took.
+    /// Only the sequencer acts on those, because a replay lacks the transient bindings that decide them.
+    pub fn apply(&mut self, change: &Change) -> Vec<Change> {
+        let (cores, mut orphans) = (self.load.len(), Vec::new());
+        let hasher = self.vhosts.hasher().clone();
+        let vhost = change.vhost().and_then(|name| self.vhosts.get_mut(name));
+        match (change, vhost) {
+            (Change::Reset { queue_serial }, _) => {
+                *self = Self { queue_serial: *queue_serial, ..Self::new(cores, hasher) }
+            }
+            (Change::AddVhost(name), _) => {
+                drop(self.vhosts.entry(name.clone()).or_insert_with(|| Vhost::new(name, hasher)))
+            }
+            (_, None) => {}
+            (Change::AddExchange(def), Some(vhost)) => vhost.add_exchange(def.clone()),
+            (Change::RemoveExchange { name, .. }, Some(vhost)) => vhost.remove_exchange(name, &mut orphans),
+            (Change::AddQueue(def), Some(vhost)) => {
+                vhost.queues.insert(
+                    def.name.clone(),
+                    Queue { id: def.id, def: def.clone(), inbound: Set::with_hasher(hasher) },
+                );
+                self.queue_serial = self.queue_serial.max(def.id.serial());
+                self.load[def.id.core(cores).index()] += 1;
+            }
+            (Change::RemoveQueue { name, .. }, Some(vhost)) => {
+                if let Some(def) = vhost.remove_queue(name, &mut orphans) {
+                    self.load[def.id.core(cores).index()] -= 1;
+                }
+            }
+            (Change::Bind(binding), Some(vhost)) => drop(vhost.bind(binding)),
+            (Change::Unbind(binding), Some(vhost)) => drop(vhost.unbind(binding, &mut orphans)),
+        }
+        orphans
+    }
+
+    /// Whether a change that is about to be applied must survive a restart.
+    pub fn is_durable(&self, change: &Change) -> bool {
+        let vhost = change.vhost().and_then(|name| self.vhosts.get(name));
+        match (change, vhost) {
+            (Change::AddExchange(def), _) => def.durable,
+            (Change::AddQueue(def), _) => def.is_stored(),
+            (Change::RemoveExchange { name, .. }, Some(vhost)) => vhost.exchange(name).is_ok_and(|def| def.durable),
+            (Change::RemoveQueue { name, .. }, Some(vhost)) => {
+                vhost.find_queue(name).is_some_and(|def| def.is_stored())
+            }
+            (Change::Bind(binding) | Change::Unbind(binding), Some(vhost)) => {
+                vhost.exchange(&binding.source).is_ok_and(|def| def.durable)
+                    && vhost.resolve(&binding.destination).is_some_and(|(_, durable)| durable)
+            }
+            _ => true,
+        }
+    }
+
+    /// The changes that build the durable part of this topology from any state.
+    pub fn snapshot(&self) -> Vec<Change> {
+        let mut changes = vec![Change::Reset { queue_serial: self.queue_serial }];
+        for vhost in self.vhosts.values() {
+            let declared = vhost.exchanges.values().filter(|exchange| !is_predeclared(&exchange.def.name));
+            changes.push(Change::AddVhost(vhost.name.clone()));
+            changes.extend(declared.map(|exchange| Change::AddExchange(exchange.def.clone())));
+            changes.extend(vhost.queues.values().map(|queue| Change::AddQueue(queue.def.clone())));
+            changes.extend(vhost.exchanges.values().flat_map(|exchange| &exchange.outbound).cloned().map(Change::Bind));
+        }
+        changes.retain(|change| self.is_durable(change));
+        changes
+    }
+}
+
+fn is_predeclared(name: &[u8]) -> bool {
+    PREDECLARED.iter().any(|(known, ..)| known.as_bytes() == name)
+}
+
+impl Vhost {
+    fn new(name: &Name, hasher: Hasher) -> Self {
+        let mut vhost =
+            Self { name: name.clone(), exchanges: Map::with_hasher(hasher.clone()), queues: Map::with_hasher(hasher) };
+        for (exchange, kind, internal) in PREDECLARED {
+            vhost.add_exchange(Arc::new(ExchangeDef {
+                vhost: name.clone(),
+                name: exchange.into(),
+                kind,
+                durable: true,
+                auto_delete: false,
+                internal,
+                arguments: TableBuf::default(),
+            }));
+        }
+        vhost
+    }
+
+    fn add_exchange(&mut self, def: Arc<ExchangeDef>) {
+        let hasher = self.exchanges.hasher();
+        let exchange = Exchange {
+            options: ExchangeOptions::of(&def).unwrap_or_default(),
+            router: Router::new(def.kind, hasher.clone()),
+            outbound: Set::with_hasher(hasher.clone()),
+            inbound: Set::with_hasher(hasher.clone()),
+            def,
+        };
+        self.exchanges.insert(exchange.def.name.clone(), exchange);
+    }
+
+    fn remove_exchange(&mut self, name: &Name, orphans: &mut Vec<Change>) {
+        let Some(exchange) = self.exchanges.get(name) else { return };
+        let bindings: Vec<_> = exchange.outbound.iter().chain(&exchange.inbound).cloned().collect();
+        for binding in &bindings {
+            self.unbind(binding, orphans);
+        }
+        orphans.retain(|change| !matches!(change, Change::RemoveExchange { name: orphan, .. } if orphan == name));
+        self.exchanges.remove(name);
+    }
+
+    fn remove_queue(&mut self, name: &Name, orphans: &mut Vec<Change>) -> Option<Arc<QueueDef>> {
+        let bindings: Vec<_> = self.queues.get(name)?.inbound.iter().cloned().collect();
+        for binding in &bindings {
+            self.unbind(binding, orphans);
+        }
+        self.queues.remove(name).map(|queue| queue.def)
+    }
+
+    fn inbound(&mut self, destination: &Destination) -> Option<&mut Set<Arc<Binding>>> {
+        match destination {
+            Destination::Queue(name) => self.queues.get_mut(name).map(|queue| &mut queue.inbound),
+            Destination::Exchange(name) => self.exchanges.get_mut(name).map(|exchange| &mut exchange.inbound),
+        }
+    }
+
+    fn bind(&mut self, binding: &Arc<Binding>) -> Option<bool> {
+        let (target, _) = self.resolve(&binding.destination)?;
+        let source = self.exchanges.get_mut(&binding.source)?;
+        source.outbound.insert(binding.clone()).then(|| source.router.insert(binding, target))?;
+        Some(self.inbound(&binding.destination)?.insert(binding.clone()))
+    }
+
+    fn unbind(&mut self, binding: &Arc<Binding>, orphans: &mut Vec<Change>) -> Option<bool> {
+        let (target, _) = self.resolve(&binding.destination)?;
+        let source = self.exchanges.get_mut(&binding.source)?;
+        source.outbound.remove(binding).then(|| source.router.remove(binding, &target))?;
+        if source.def.auto_delete && source.outbound.is_empty() {
+            orphans.push(Change::RemoveExchange { vhost: self.name.clone(), name: binding.source.clone() });
+        }
+        Some(self.inbound(&binding.destination)?.remove(binding))
+    }
+}

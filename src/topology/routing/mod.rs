@@ -1,0 +1,189 @@
+//! Finding the queues that a message goes to.
+
+mod consistent_hash;
+mod headers;
+mod topic;
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use self::consistent_hash::Ring;
+use self::headers::HeaderIndex;
+use self::topic::{Trie, Walk};
+use super::{Binding, Exchange, ExchangeKind, Resource, Vhost};
+use crate::base::{Hasher, Map, Name, QueueId, Set};
+use crate::wire::{Code, Error, Properties};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Target {
+    Queue(QueueId),
+    Exchange(Name),
+}
+
+/// The targets of some bindings, sorted. One appears as often as it is bound.
+#[derive(Clone, Default)]
+pub(super) struct Targets(SmallVec<[Target; 1]>);
+
+impl Targets {
+    fn insert(&mut self, target: Target) {
+        self.0.insert(self.0.partition_point(|other| *other <= target), target);
+    }
+
+    fn remove(&mut self, target: &Target) {
+        if let Ok(at) = self.0.binary_search(target) {
+            self.0.remove(at);
+        }
+    }
+}
+
+/// The index over one exchange's bindings.
+#[derive(Clone)]
+pub(super) enum Router {
+    Direct(Map<Name, Targets>),
+    Fanout(Targets),
+    Topic(Trie),
+    Headers(HeaderIndex),
+    ConsistentHash(Ring),
+}
+
+impl Router {
+    pub fn new(kind: ExchangeKind, hasher: Hasher) -> Self {
+        match kind {
+            ExchangeKind::Direct => Self::Direct(Map::with_hasher(hasher)),
+            ExchangeKind::Fanout => Self::Fanout(Targets::default()),
+            ExchangeKind::Topic => Self::Topic(Trie::new(hasher)),
+            ExchangeKind::Headers => Self::Headers(HeaderIndex::new(hasher)),
+            ExchangeKind::ConsistentHash => Self::ConsistentHash(Ring::default()),
+        }
+    }
+
+    /// Whether the binding makes sense for this type of exchange.
+    pub fn check(&self, binding: &Binding) -> Result<(), String> {
+        match self {
+            Self::Headers(_) => headers::Mode::of(binding).map(drop),
+            Self::ConsistentHash(_) => consistent_hash::weight(binding).map(drop),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn insert(&mut self, binding: &Arc<Binding>, target: Target) {
+        match self {
+            Self::Direct(keys) => keys.entry(binding.key.clone()).or_default().insert(target),
+            Self::Fanout(targets) => targets.insert(target),
+            Self::Topic(trie) => trie.insert(&binding.key, target),
+            Self::Headers(index) => index.insert(binding, &target),
+            Self::ConsistentHash(ring) => ring.insert(binding, target),
+        }
+    }
+
+    pub fn remove(&mut self, binding: &Arc<Binding>, target: &Target) {
+        match self {
+            Self::Direct(keys) => {
+                if let Some(targets) = keys.get_mut(&binding.key) {
+                    targets.remove(target);
+                    if targets.0.is_empty() {
+                        keys.remove(&binding.key);
+                    }
+                }
+            }
+            Self::Fanout(targets) => targets.remove(target),
+            Self::Topic(trie) => trie.remove(&binding.key, target),
+            Self::Headers(index) => index.remove(binding),
+            Self::ConsistentHash(ring) => ring.remove(binding, target),
+        }
+    }
+}
+
+/// The outcome of routing, and the buffers that it reuses.
+pub struct Routes {
+    /// Sorted, and each once.
+    pub queues: Vec<QueueId>,
+    /// Whether any message with the same exchange and keys would go the same way.
+    pub by_key_alone: bool,
+    exchanges: Vec<Name>,
+    visited: Set<Name>,
+    walk: Walk,
+}
+
+impl Routes {
+    pub fn new(hasher: Hasher) -> Self {
+        let visited = Set::with_hasher(hasher);
+        Self { queues: Vec::new(), by_key_alone: true, exchanges: Vec::new(), visited, walk: Walk::default() }
+    }
+}
+
+impl Vhost {
+    /// Routes a client's message, which may not enter by an internal exchange.
+    pub fn route_published(
+        &self,
+        exchange: &[u8],
+        keys: &[&[u8]],
+        properties: &Properties<'_>,
+        routes: &mut Routes,
+    ) -> Result<(), Error> {
+        if exchange.is_empty() {
+            self.route_from(None, keys, properties, routes);
+            return Ok(());
+        }
+        let entry = self.exchange_entry(exchange)?;
+        if entry.def.internal {
+            let resource = Resource::exchange(&self.name, exchange);
+            return Err(Code::AccessRefused.because(format_args!("cannot publish to internal {resource}")));
+        }
+        self.route_from(Some(entry), keys, properties, routes);
+        Ok(())
+    }
+
+    /// `None` stands for the default exchange.
+    fn route_from(&self, first: Option<&Exchange>, keys: &[&[u8]], properties: &Properties<'_>, routes: &mut Routes) {
+        routes.queues.clear();
+        routes.by_key_alone = true;
+        self.visit(first, keys, properties, routes);
+        if !routes.exchanges.is_empty() {
+            routes.visited.clear();
+            routes.visited.extend(first.map(|exchange| exchange.def.name.clone()));
+            while let Some(name) = routes.exchanges.pop() {
+                if let Some(exchange) = self.exchanges.get(&name).filter(|_| routes.visited.insert(name.clone())) {
+                    self.visit((!name.is_empty()).then_some(exchange), keys, properties, routes);
+                }
+            }
+        }
+        if routes.queues.len() > 1 {
+            routes.queues.sort_unstable();
+            routes.queues.dedup();
+        }
+    }
+
+    fn visit(&self, exchange: Option<&Exchange>, keys: &[&[u8]], properties: &Properties<'_>, routes: &mut Routes) {
+        let Routes { queues, by_key_alone, exchanges, walk, .. } = routes;
+        let Some(exchange) = exchange else {
+            queues.extend(keys.iter().filter_map(|key| self.queues.get(*key)).map(|queue| queue.id));
+            return;
+        };
+        let mut matched = false;
+        let mut found = |target: &Target| {
+            matched = true;
+            match target {
+                Target::Queue(queue) => queues.push(*queue),
+                Target::Exchange(name) => exchanges.push(name.clone()),
+            }
+        };
+        match &exchange.router {
+            Router::Direct(bound) => keys.iter().filter_map(|key| bound.get(*key)).flat_map(|it| &it.0).for_each(found),
+            Router::Fanout(targets) => targets.0.iter().for_each(found),
+            Router::Topic(trie) => keys.iter().for_each(|key| trie.matches(key, walk, &mut found)),
+            Router::Headers(index) => {
+                *by_key_alone = false;
+                index.matches(properties.headers.unwrap_or_default(), found);
+            }
+            Router::ConsistentHash(ring) => {
+                *by_key_alone &= exchange.options.hash_header.is_none() && exchange.options.hash_property.is_none();
+                ring.pick(&exchange.options, keys[0], properties).into_iter().for_each(found);
+            }
+        }
+        if !matched {
+            exchanges.extend(exchange.options.alternate.clone());
+        }
+    }
+}
