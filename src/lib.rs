@@ -4,3 +4,9 @@
 pub mod base;
 
 pub mod wire;
+
+pub mod client;
+
+pub mod perf;
+
+pub mod cli;

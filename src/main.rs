@@ -1,3 +1,8 @@
 //! The `leveret` command.
 
-fn main() {}
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    leveret::cli::main()
+}

@@ -1,0 +1,21 @@
+//! The command line.
+
+mod perf;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(name = "leveret", version, about)]
+enum Command {
+    /// Put load on any AMQP 0-9-1 broker and measure it
+    Perf(perf::Args),
+}
+
+pub fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Perf(args) => perf::run(args),
+    };
+    outcome.inspect_err(|error| eprintln!("leveret: {error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
