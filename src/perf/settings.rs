@@ -148,7 +148,7 @@ impl Settings {
             ensure!(!acknowledged && self.rate == 0, "this mode takes no --confirms, --tx or --rate");
         }
         if matches!(self.mode, Mode::Rpc | Mode::Get | Mode::Churn) {
-            ensure!(self.lanes() * self.consumers * self.threads == 1, "this mode does one thing at a time");
+            ensure!(self.lanes() * self.consumers == 1, "this mode does one thing at a time");
         }
         match self.mode {
             Mode::Rpc => ensure!(self.queues == 2 && self.copies() == 1, "rpc takes --queues 2, and no fanout"),
