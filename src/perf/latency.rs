@@ -6,7 +6,7 @@ const DELAY_NS_MAX: u64 = 3600 * 1_000_000_000;
 
 pub struct Latency {
     histogram: Histogram<u64>,
-    /// What began before this belongs to the warm-up.
+    /// What ended before this belongs to the warm-up.
     from_ns: u64,
     /// A delay, and how often in a row it has been seen.
     run: (u64, u64),
@@ -20,7 +20,7 @@ impl Latency {
 
     #[inline]
     pub fn record(&mut self, began_ns: u64, now_ns: u64) {
-        if began_ns >= self.from_ns {
+        if now_ns >= self.from_ns {
             let delay = now_ns.saturating_sub(began_ns);
             if delay != self.run.0 {
                 self.start_run(delay);

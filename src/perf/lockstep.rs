@@ -1,11 +1,12 @@
 //! The phases that do one thing at a time and wait for it: rpc, get and churn.
 
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use super::audit::Audit;
 use super::consumer::Consumer;
 use super::message::Messages;
-use super::meter::{Meter, Phase, Trace};
+use super::meter::{Meter, PATIENCE, Phase, Trace};
 use super::plan::Plan;
 use super::topology::Topology;
 
@@ -71,8 +72,18 @@ fn pass(messages: &mut Messages, from: &mut Consumer, to: &mut Consumer, trace: 
 }
 
 fn await_message(consumer: &mut Consumer, trace: &mut Trace) -> anyhow::Result<()> {
+    consumer.connection.flush()?;
+    let started = Instant::now();
     while consumer.receive(None, trace)? == 0 {
-        consumer.connection.wait()?;
+        match started.elapsed() < PATIENCE {
+            true => {
+                // In case the broker shares this CPU.
+                std::thread::yield_now();
+                consumer.connection.read()?;
+            }
+            false => consumer.connection.wait()?,
+        }
     }
+    trace.waited += started.elapsed();
     Ok(())
 }

@@ -13,6 +13,8 @@ use super::plan::Plan;
 use super::process::{Process, Usage};
 use super::settings::Span;
 
+/// How long a job polls for an answer before it sleeps. Waking it would cost the broker time and count as latency.
+pub const PATIENCE: Duration = Duration::from_micros(500);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 
 /// The clock and the counter that the jobs of a phase share.
@@ -35,8 +37,8 @@ pub struct Trace {
     pub latency: Latency,
     /// How late paced messages left through the generator's own fault.
     pub lag: Latency,
-    /// The share of its time that the job worked, if CPU time would overstate that.
-    pub busy: Option<f64>,
+    /// Spent on the broker's account, asleep or polling. Zero if the job does not keep track.
+    pub waited: Duration,
 }
 
 #[derive(Clone, Copy)]
@@ -56,6 +58,7 @@ pub struct Phase {
     pub total: u64,
     pub latency: Histogram<u64>,
     pub lag: Histogram<u64>,
+    /// The share of its time that the busiest job worked, if it kept track.
     pub busy: Option<f64>,
 }
 
@@ -85,7 +88,7 @@ impl<'a> Meter<'a> {
 
     pub fn trace(&self) -> Trace {
         let latency = || Latency::new(self.warmup_ns);
-        Trace { audit: Audit::new(self.plan.settings), latency: latency(), lag: latency(), busy: None }
+        Trace { audit: Audit::new(self.plan.settings), latency: latency(), lag: latency(), waited: Duration::ZERO }
     }
 
     /// Runs the jobs to their end, and adds what they saw to `audit`.
@@ -112,12 +115,13 @@ impl<'a> Meter<'a> {
             (samples, threads.into_iter().map(join).collect::<anyhow::Result<Vec<_>>>())
         });
         let (traces, (first, last)) = (traces?, samples?);
-        let (mut latency, mut lag, mut busy) = (Latency::new(0).finish(), Latency::new(0).finish(), None);
+        let (mut latency, mut lag) = (Latency::new(0).finish(), Latency::new(0).finish());
+        let waited = traces.iter().map(|trace| trace.waited).min().filter(|waited| !waited.is_zero());
+        let busy = waited.map(|waited| 1.0 - waited.div_duration_f64(self.epoch.elapsed()));
         for trace in traces {
             audit.merge(&trace.audit);
             latency += trace.latency.finish();
             lag += trace.lag.finish();
-            busy = trace.busy.into_iter().chain(busy).reduce(f64::max);
         }
         Ok(Phase { name: self.name.clone(), first, last, total: self.done.load(Ordering::Relaxed), latency, lag, busy })
     }

@@ -112,8 +112,10 @@ impl Row {
         // A run may end just short of one more message, which matters at a low rate.
         let behind = ((self.count + settings.copies()) as f64) < offered * self.seconds * RATE_SHARE_MIN;
         if *busy_share > BUSY_SHARE_MAX && (settings.rate == 0 || behind) {
-            self.notes
-                .push(format!("the generator was the bottleneck: it worked {:.0}% of the time", busy_share * 100.0));
+            self.notes.push(format!(
+                "the generator was probably the bottleneck: it worked {:.0}% of the time",
+                busy_share * 100.0
+            ));
         } else if let (Some(lag), Some(latency)) = (send_lag_us, &self.latency_us)
             && lag.p99 > latency.p99 / 2.0
         {

@@ -11,7 +11,7 @@ use mio::{Events, Interest, Poll, Token, Waker};
 
 use super::audit::Audit;
 use super::consumer::Consumer;
-use super::meter::{Meter, Phase, Trace};
+use super::meter::{Meter, PATIENCE, Phase, Trace};
 use super::publisher::Publisher;
 use crate::client::Connection;
 
@@ -141,7 +141,8 @@ impl<'a> Worker<'a> {
     fn run(mut self, trace: &mut Trace) -> anyhow::Result<()> {
         let (crew, meter) = (self.crew, self.crew.meter);
         let timeout_ns = meter.plan.settings.timeout.as_nanos() as u64;
-        let (mut events, mut busy_ns, mut progress, mut progress_ns) = (Events::with_capacity(1024), 0, None, 0);
+        let (mut events, mut progress, mut progress_ns) = (Events::with_capacity(1024), None, 0);
+        let (mut busy_ns, mut worked_ns) = (0, 0);
         while meter.may_go_on()? {
             let now_ns = meter.now_ns();
             let worked = self.read(trace)? | self.publish(trace)?;
@@ -157,11 +158,17 @@ impl<'a> Worker<'a> {
                 self.explain_stall(trace)?;
                 break;
             }
-            let sleep = if worked { Duration::ZERO } else { self.time_to_spare(now_ns) };
-            busy_ns += if worked { meter.now_ns() - now_ns } else { 0 };
-            self.poll(&mut events, sleep)?;
+            if worked {
+                worked_ns = meter.now_ns();
+                busy_ns += worked_ns - now_ns;
+            } else if waiting {
+                // In case the broker shares this CPU.
+                std::thread::yield_now();
+            }
+            let patient = now_ns < worked_ns + PATIENCE.as_nanos() as u64;
+            self.poll(&mut events, if patient { Duration::ZERO } else { self.time_to_spare(now_ns) })?;
         }
-        trace.busy = Some(busy_ns as f64 / meter.now_ns() as f64);
+        trace.waited = Duration::from_nanos(meter.now_ns() - busy_ns);
         self.wake_others()
     }
 
