@@ -1,0 +1,80 @@
+"""Finds or installs RabbitMQ, and runs a private node of it on loopback."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from .brokers import Failure, Managed, is_listening
+
+PACKAGE = "rabbitmq-server=4.2.5"
+
+
+def find(prefix: Path | None) -> Path:
+    """The `rabbitmq-server` under `prefix`, or else on PATH, or else from conda-forge."""
+    if prefix is None and (found := shutil.which("rabbitmq-server")):
+        return Path(found)
+    prefix = prefix or _install()
+    if found := shutil.which("rabbitmq-server", path=f"{prefix / 'bin'}:{prefix / 'sbin'}"):
+        return Path(found).absolute()
+    raise Failure(f"there is no rabbitmq-server in {prefix}/bin or {prefix}/sbin")
+
+
+def _install() -> Path:
+    prefix = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "leveret" / PACKAGE.replace("=", "-")
+    if not (prefix / "bin" / "rabbitmq-server").exists():
+        if not shutil.which("micromamba"):
+            raise Failure("no RabbitMQ: put rabbitmq-server or micromamba on PATH, or give --rabbitmq or --peer")
+        print(f"installing {PACKAGE} in {prefix}", file=sys.stderr)
+        command = ["micromamba", "create", "--yes", "--quiet", "--prefix", str(prefix), "--channel", "conda-forge"]
+        subprocess.run([*command, PACKAGE], check=True, stdout=sys.stderr)
+    return prefix
+
+
+class RabbitMQ(Managed):
+    """Takes three ports: AMQP, Erlang distribution and the port mapper."""
+
+    # Its data is thrown away, and an orderly stop takes seconds.
+    stop_signal = signal.SIGKILL
+
+    def __init__(self, server: Path, port: int, cpus: Sequence[int], data: Path) -> None:
+        super().__init__("RabbitMQ", port, cpus, data)
+        self._server = server
+
+    def launch(self, directory: Path) -> int:
+        mapper_port = self.port + 2
+        environment = self._configure(directory, mapper_port)
+        # Left to itself, Erlang would start a port mapper that outlives the run.
+        self.spawn(["epmd"], mapper_port, directory / "epmd.log", lambda: is_listening(mapper_port), environment)
+        # Packages link the name to a wrapper that switches user or directory; the real script lies beside that.
+        script = self._server.resolve().with_name("rabbitmq-server")
+        self.spawn([script], self.port, directory / "server.log", lambda: is_listening(self.port), environment)
+        return int((directory / "pid").read_text())
+
+    def _configure(self, directory: Path, mapper_port: int) -> dict[str, str]:
+        config, plugins = directory / "node.conf", directory / "enabled_plugins"
+        config.write_text(f"listeners.tcp.only = 127.0.0.1:{self.port}\ndistribution.listener.interface = 127.0.0.1\n")
+        plugins.write_text("[].\n")
+        settings = {
+            "NODENAME": "perf@localhost",
+            "DIST_PORT": self.port + 1,
+            "CONFIG_FILE": config,
+            # A system-wide installation has these two, which would win over the rest.
+            "CONF_ENV_FILE": directory / "absent.conf",
+            "ADVANCED_CONFIG_FILE": directory / "absent.config",
+            "ENABLED_PLUGINS_FILE": plugins,
+            "MNESIA_BASE": directory / "data",
+            "LOG_BASE": directory / "logs",
+            "PID_FILE": directory / "pid",
+        }
+        return {f"RABBITMQ_{name}": str(value) for name, value in settings.items()} | {
+            "PATH": f"{self._server.parent}:{os.environ['PATH']}",
+            "HOME": str(directory),
+            "LANG": "C.UTF-8",
+            "ERL_EPMD_ADDRESS": "127.0.0.1",
+            "ERL_EPMD_PORT": str(mapper_port),
+            "ERL_CRASH_DUMP_SECONDS": "0",
+        }
