@@ -12,3 +12,9 @@ pub mod topology;
 pub mod mail;
 
 pub mod store;
+
+pub mod client;
+
+pub mod perf;
+
+pub mod cli;
