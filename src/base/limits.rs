@@ -21,3 +21,10 @@ pub const HEARTBEAT_SECONDS: u16 = 60;
 pub const HANDSHAKE_TIMEOUT_MS: u64 = 10_000;
 /// How long a closing connection may take to answer and to read what is left for it.
 pub const CLOSE_TIMEOUT_MS: u64 = 10_000;
+/// How long a delivery may stay unacknowledged, unless its queue says otherwise.
+pub const CONSUMER_TIMEOUT_MS: u64 = 30 * 60 * 1000;
+
+/// How often a message may return to a quorum queue, unless the queue says otherwise.
+pub const QUORUM_DELIVERY_LIMIT: u64 = 20;
+/// How many messages of busy groups a queue passes over to find one of another group.
+pub const GROUP_LOOKAHEAD: usize = 1 << 18;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::routing::Router;
 use super::{Binding, Destination, Exchange, ExchangeDef, ExchangeKind, ExchangeOptions, Queue, QueueDef};
 use super::{Topology, Vhost};
-use crate::base::{Hasher, Map, Name, Set};
+use crate::base::{Hasher, Map, Name, QueueId, Set};
 use crate::wire::TableBuf;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,10 +67,13 @@ impl Topology {
                 *self = Self { queue_serial: *queue_serial, ..Self::new(cores, hasher) }
             }
             (Change::AddVhost(name), _) => {
-                drop(self.vhosts.entry(name.clone()).or_insert_with(|| Vhost::new(name, hasher)))
+                self.vhosts.entry(name.clone()).or_insert_with(|| Vhost::new(name, hasher));
             }
             (_, None) => {}
-            (Change::AddExchange(def), Some(vhost)) => vhost.add_exchange(def.clone()),
+            (Change::AddExchange(def), Some(vhost)) => {
+                vhost.add_exchange(def.clone());
+                self.queue_serial = self.queue_serial.max(def.holder.map_or(0, QueueId::serial));
+            }
             (Change::RemoveExchange { name, .. }, Some(vhost)) => vhost.remove_exchange(name, &mut orphans),
             (Change::AddQueue(def), Some(vhost)) => {
                 vhost.queues.insert(
@@ -141,6 +144,7 @@ impl Vhost {
                 auto_delete: false,
                 internal,
                 arguments: TableBuf::default(),
+                holder: None,
             }));
         }
         vhost
@@ -148,9 +152,11 @@ impl Vhost {
 
     fn add_exchange(&mut self, def: Arc<ExchangeDef>) {
         let hasher = self.exchanges.hasher();
+        let options = ExchangeOptions::of(&def).unwrap_or_default();
+        let kind = options.delayed_kind.filter(|_| def.kind == ExchangeKind::Delayed).unwrap_or(def.kind);
         let exchange = Exchange {
-            options: ExchangeOptions::of(&def).unwrap_or_default(),
-            router: Router::new(def.kind, hasher.clone()),
+            options,
+            router: Router::new(kind, hasher.clone()),
             outbound: Set::with_hasher(hasher.clone()),
             inbound: Set::with_hasher(hasher.clone()),
             def,

@@ -15,15 +15,17 @@ pub enum ExchangeKind {
     Topic,
     Headers,
     ConsistentHash,
+    Delayed,
 }
 
 impl ExchangeKind {
-    const NAMES: [(Self, &'static str); 5] = [
+    const NAMES: [(Self, &'static str); 6] = [
         (Self::Direct, "direct"),
         (Self::Fanout, "fanout"),
         (Self::Topic, "topic"),
         (Self::Headers, "headers"),
         (Self::ConsistentHash, "x-consistent-hash"),
+        (Self::Delayed, "x-delayed-message"),
     ];
 
     pub fn parse(name: &[u8]) -> Result<Self, Error> {
@@ -48,11 +50,20 @@ pub struct ExchangeDef {
     pub auto_delete: bool,
     pub internal: bool,
     pub arguments: TableBuf,
+    /// The nameless queue that delayed messages wait in. The sequencer fills this in.
+    pub holder: Option<QueueId>,
 }
 
 impl ExchangeDef {
     pub fn resource(&self) -> Resource<'_> {
         Resource::exchange(&self.vhost, &self.name)
+    }
+
+    /// The holder as a queue, which has the exchange's name and is in no directory.
+    pub fn holder_def(&self) -> Option<QueueDef> {
+        let Self { vhost, name, durable, .. } = self.clone();
+        let arguments = TableBuf::default();
+        Some(QueueDef { id: self.holder?, vhost, name, durable, auto_delete: false, owner: None, arguments })
     }
 
     pub(super) fn check_equivalent(&self, asked: &Self) -> Result<(), Error> {

@@ -9,11 +9,11 @@ mod routing;
 
 use std::sync::Arc;
 
-pub use arguments::{ExchangeOptions, QueueOptions, QueueType};
+pub use arguments::{ExchangeOptions, Overflow, QueueOptions, QueueType, RetryKind, values};
 pub use change::Change;
 pub use definitions::{Binding, Destination, ExchangeDef, ExchangeKind, QueueDef, Resource};
 pub use request::Request;
-pub use routing::Routes;
+pub use routing::{DELAY_HEADER, Routes, delay_ms};
 use routing::{Router, Target};
 
 use crate::base::{ConnectionId, Hasher, Map, Name, QueueId, Set};
@@ -64,6 +64,15 @@ impl Topology {
 
     pub fn queues(&self) -> impl Iterator<Item = &Arc<QueueDef>> {
         self.vhosts.values().flat_map(|vhost| vhost.queues.values().map(|queue| &queue.def))
+    }
+
+    pub fn exchanges(&self) -> impl Iterator<Item = &Arc<ExchangeDef>> {
+        self.vhosts.values().flat_map(|vhost| vhost.exchanges.values().map(|exchange| &exchange.def))
+    }
+
+    /// The options that are in force on a queue.
+    pub fn queue_options(&self, def: &QueueDef) -> QueueOptions {
+        QueueOptions::of(def).unwrap_or_default()
     }
 }
 

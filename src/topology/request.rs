@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use super::routing::Router;
-use super::{Binding, Change, Destination, ExchangeDef, ExchangeOptions, QueueDef, QueueOptions, Resource};
+use super::{
+    Binding, Change, Destination, ExchangeDef, ExchangeKind, ExchangeOptions, QueueDef, QueueOptions, Resource,
+};
 use super::{Topology, Vhost};
-use crate::base::{Name, QueueId, Slot, stable_hash};
+use crate::base::{ConnectionId, Name, QueueId, Slot, stable_hash};
 use crate::wire::{Code, Error};
 
 #[derive(Clone, Debug)]
@@ -20,28 +22,55 @@ pub enum Request {
     DeclareQueue(Arc<QueueDef>),
     /// Removes this very queue, and not a later one of its name.
     DeleteQueue(Arc<QueueDef>),
+    /// Removes those of these queues, each named once, that are exclusive to a connection that has ended.
+    ReleaseQueues {
+        vhost: Name,
+        names: Vec<Name>,
+        owner: ConnectionId,
+    },
     Bind(Arc<Binding>),
     Unbind(Arc<Binding>),
 }
 
 impl Topology {
-    /// The change that meets a request, or `None` if things are as it asks already.
-    pub fn decide(&self, request: &Request) -> Result<Option<Change>, Error> {
-        match request {
-            Request::AddVhost(name) => Ok(self.vhost(name).is_err().then(|| Change::AddVhost(name.clone()))),
-            Request::DeclareExchange(def) => self.vhost(&def.vhost)?.declare_exchange(def),
-            Request::DeleteExchange { vhost, name, if_unused } => self.vhost(vhost)?.delete_exchange(name, *if_unused),
-            Request::DeclareQueue(def) => self.declare_queue(def),
-            Request::DeleteQueue(def) => {
-                let current = self.vhost(&def.vhost)?.find_queue(&def.name).filter(|current| current.id == def.id);
-                Ok(current.map(|def| Change::RemoveQueue { vhost: def.vhost.clone(), name: def.name.clone() }))
+    /// The changes that meet a request, which are none if things are as it asks already.
+    pub fn decide(&self, request: &Request) -> Result<Vec<Change>, Error> {
+        let change = match request {
+            Request::AddVhost(name) => self.vhost(name).is_err().then(|| Change::AddVhost(name.clone())),
+            Request::DeclareExchange(def) => self.declare_exchange(def)?,
+            Request::DeleteExchange { vhost, name, if_unused } => {
+                self.vhost(vhost)?.delete_exchange(name, *if_unused)?
             }
-            Request::Bind(binding) => self.vhost(&binding.vhost)?.decide_bind(binding),
+            Request::DeclareQueue(def) => self.declare_queue(def)?,
+            Request::DeleteQueue(def) => self.remove_queue_if(&def.vhost, &def.name, |current| current.id == def.id),
+            Request::ReleaseQueues { vhost, names, owner } => {
+                let release = |name| self.remove_queue_if(vhost, name, |current| current.owner == Some(*owner));
+                return Ok(names.iter().filter_map(release).collect());
+            }
+            Request::Bind(binding) => self.vhost(&binding.vhost)?.decide_bind(binding)?,
             Request::Unbind(binding) => {
                 check_ends_are_named(binding)?;
-                Ok(self.vhost(&binding.vhost)?.has_binding(binding).then(|| Change::Unbind(binding.clone())))
+                self.vhost(&binding.vhost)?.has_binding(binding).then(|| Change::Unbind(binding.clone()))
             }
+        };
+        Ok(change.into_iter().collect())
+    }
+
+    fn remove_queue_if(&self, vhost: &Name, name: &Name, is_meant: impl Fn(&QueueDef) -> bool) -> Option<Change> {
+        let current = self.vhosts.get(vhost)?.find_queue(name)?;
+        is_meant(current).then(|| Change::RemoveQueue { vhost: vhost.clone(), name: name.clone() })
+    }
+
+    fn declare_exchange(&self, def: &ExchangeDef) -> Result<Option<Change>, Error> {
+        check_not_default(&def.name)?;
+        if let Ok(current) = self.vhost(&def.vhost)?.exchange(&def.name) {
+            return current.check_equivalent(def).map(|()| None);
         }
+        def.resource().check_new_name()?;
+        ExchangeOptions::of(def)?;
+        let slot = Slot::from_hash(stable_hash(&def.name));
+        let holder = (def.kind == ExchangeKind::Delayed).then(|| QueueId::new(self.queue_serial + 1, slot));
+        Ok(Some(Change::AddExchange(Arc::new(ExchangeDef { holder, ..def.clone() }))))
     }
 
     fn declare_queue(&self, def: &QueueDef) -> Result<Option<Change>, Error> {
@@ -81,16 +110,6 @@ fn check_ends_are_named(binding: &Binding) -> Result<(), Error> {
 }
 
 impl Vhost {
-    fn declare_exchange(&self, def: &Arc<ExchangeDef>) -> Result<Option<Change>, Error> {
-        check_not_default(&def.name)?;
-        if let Ok(current) = self.exchange(&def.name) {
-            return current.check_equivalent(def).map(|()| None);
-        }
-        def.resource().check_new_name()?;
-        ExchangeOptions::of(def)?;
-        Ok(Some(Change::AddExchange(def.clone())))
-    }
-
     fn delete_exchange(&self, name: &Name, if_unused: bool) -> Result<Option<Change>, Error> {
         check_not_default(name)?;
         let resource = Resource::exchange(&self.name, name);

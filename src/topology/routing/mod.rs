@@ -13,7 +13,7 @@ use self::headers::HeaderIndex;
 use self::topic::{Trie, Walk};
 use super::{Binding, Exchange, ExchangeKind, Resource, Vhost};
 use crate::base::{Hasher, Map, Name, QueueId, Set};
-use crate::wire::{Code, Error, Properties};
+use crate::wire::{Code, Error, Properties, Value};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Target {
@@ -50,7 +50,7 @@ pub(super) enum Router {
 impl Router {
     pub fn new(kind: ExchangeKind, hasher: Hasher) -> Self {
         match kind {
-            ExchangeKind::Direct => Self::Direct(Map::with_hasher(hasher)),
+            ExchangeKind::Direct | ExchangeKind::Delayed => Self::Direct(Map::with_hasher(hasher)),
             ExchangeKind::Fanout => Self::Fanout(Targets::default()),
             ExchangeKind::Topic => Self::Topic(Trie::new(hasher)),
             ExchangeKind::Headers => Self::Headers(HeaderIndex::new(hasher)),
@@ -95,6 +95,18 @@ impl Router {
     }
 }
 
+pub const DELAY_HEADER: &[u8] = b"x-delay";
+
+/// How long a message asks to be delayed, if at all. Clients write the number in any type, text included.
+pub fn delay_ms(properties: &Properties<'_>) -> Option<i64> {
+    let delay_ms = match properties.headers?.get(DELAY_HEADER)?.widened() {
+        Value::I64(number) => number,
+        Value::F64(number) => number.ceil() as i64,
+        other => str::from_utf8(other.text()?).ok()?.parse().ok()?,
+    };
+    (delay_ms > 0).then_some(delay_ms)
+}
+
 /// The outcome of routing, and the buffers that it reuses.
 pub struct Routes {
     /// Sorted, and each once.
@@ -135,6 +147,14 @@ impl Vhost {
         Ok(())
     }
 
+    /// Routes a message that the broker itself sends. A missing exchange routes it nowhere.
+    pub fn route(&self, exchange: &[u8], keys: &[&[u8]], properties: &Properties<'_>, routes: &mut Routes) {
+        match self.exchanges.get(exchange) {
+            Some(entry) => self.route_from((!exchange.is_empty()).then_some(entry), keys, properties, routes),
+            None => self.route_from(None, &[], properties, routes),
+        }
+    }
+
     /// `None` stands for the default exchange.
     fn route_from(&self, first: Option<&Exchange>, keys: &[&[u8]], properties: &Properties<'_>, routes: &mut Routes) {
         routes.queues.clear();
@@ -161,6 +181,12 @@ impl Vhost {
             queues.extend(keys.iter().filter_map(|key| self.queues.get(*key)).map(|queue| queue.id));
             return;
         };
+        if let Some(holder) = exchange.def.holder {
+            *by_key_alone = false;
+            if delay_ms(properties).is_some() {
+                return queues.push(holder);
+            }
+        }
         let mut matched = false;
         let mut found = |target: &Target| {
             matched = true;
