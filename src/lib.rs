@@ -13,6 +13,9 @@ pub mod mail;
 
 pub mod store;
 
+#[allow(unsafe_code)]
+pub mod runtime;
+
 pub mod client;
 
 pub mod perf;
