@@ -57,6 +57,10 @@ impl Blobs {
         self.slab[id as usize].extent
     }
 
+    pub fn is_shared(&self, id: BlobId) -> bool {
+        self.slab[id as usize].holders > 1
+    }
+
     /// A blob for `holders` whole runs.
     pub fn add(
         &mut self,

@@ -35,6 +35,10 @@ impl Store {
             let no_room = Err(io::ErrorKind::StorageFull.into()).during("start a segment in", &store.log.dir.path);
             return store.log.failure.take().map_or(no_room, Err);
         }
+        store.finish_jobs()?;
+        // On a full disk, this takes back as headroom what the checkpoint has freed.
+        store.log.full = false;
+        store.log.reserve(0, Need::Ordinary);
         store.finish_jobs().map(|()| store)
     }
 
@@ -102,7 +106,7 @@ impl Store {
         self.finish_jobs()?;
         if self.checkpoint() {
             self.finish_jobs()?;
-            self.log.commits.control.clean = true;
+            self.log.commits.control.clean = !self.log.commits.is_checkpointing();
             self.log.write_control();
         }
         let path = self.log.dir.control();

@@ -24,6 +24,10 @@ pub struct Commits {
     pub bytes_since_checkpoint: u64,
     /// Where the last record ends.
     pub last_end: Position,
+    /// The control file is to be synced too.
+    control_wanted: bool,
+    /// How far the control file on the device says that the log is synced.
+    recorded: Position,
     control_path: PathBuf,
     dirty: Vec<SegmentId>,
     running: Option<Running>,
@@ -33,7 +37,7 @@ pub struct Commits {
 struct Running {
     reaches: Position,
     bytes: u64,
-    includes_control: bool,
+    names_checkpoint: bool,
 }
 
 #[derive(Default)]
@@ -53,6 +57,8 @@ impl Commits {
             waiting_bytes: 0,
             bytes_since_checkpoint: 0,
             last_end: Position::default(),
+            control_wanted: false,
+            recorded: Position::default(),
             control_path,
             dirty: Vec::new(),
             running: None,
@@ -67,6 +73,12 @@ impl Commits {
         if self.dirty.last() != Some(&place.at.segment) {
             self.dirty.push(place.at.segment);
         }
+    }
+
+    /// Asks for a sync of what nobody waits for, and of the mark that tells damage from a torn tail.
+    pub fn want_everything(&mut self) {
+        self.wanted = true;
+        self.control_wanted = self.recorded < self.control.synced;
     }
 
     pub fn unsynced_bytes(&self) -> u64 {
@@ -94,19 +106,23 @@ impl Log {
         self.write(&[]);
         let commits = &mut self.commits;
         commits.wanted &= commits.waiting_bytes > 0;
-        if commits.is_syncing() || !(commits.wanted || commits.is_checkpointing()) || self.failure.is_some() {
+        let is_due = commits.wanted || commits.control_wanted || commits.is_checkpointing();
+        if commits.is_syncing() || !is_due || self.failure.is_some() {
             return;
         }
         if commits.wanted && commits.waiting_bytes < SMALL_SYNC_BYTES {
             self.initialize_ahead();
         }
         let (reaches, commits) = (self.commits.last_end, &mut self.commits);
-        let includes_control = matches!(commits.checkpoint, Checkpoint::Named(_));
+        let names_checkpoint = matches!(commits.checkpoint, Checkpoint::Named(_));
         let mut paths: Vec<_> = commits.dirty.drain(..).map(|id| self.dir.segment(id)).collect();
         paths.extend(std::mem::take(&mut commits.directory_changed).then(|| self.dir.path.clone()));
-        paths.extend(includes_control.then(|| commits.control_path.clone()));
+        if std::mem::take(&mut commits.control_wanted) || names_checkpoint {
+            commits.recorded = commits.control.synced;
+            paths.push(commits.control_path.clone());
+        }
         commits.running =
-            Some(Running { reaches, bytes: std::mem::take(&mut commits.waiting_bytes), includes_control });
+            Some(Running { reaches, bytes: std::mem::take(&mut commits.waiting_bytes), names_checkpoint });
         commits.wanted = false;
         self.jobs.push(Job::Sync(paths));
     }
@@ -120,7 +136,7 @@ impl Log {
                 self.commits.control.checkpoint = place;
                 Checkpoint::Named(freed)
             }
-            Checkpoint::Named(freed) if running.includes_control => {
+            Checkpoint::Named(freed) if running.names_checkpoint => {
                 for (id, segment) in freed {
                     if !self.segments.keep_as_spare(id, &segment, spare_bytes_min) {
                         self.discard(id);

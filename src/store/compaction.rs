@@ -5,8 +5,9 @@ use std::ops::Range;
 
 use super::image::Extent;
 use super::lane::{ReadLimit, Run};
+use super::layout::Place;
 use super::log::Need;
-use super::record::{Entry, Messages};
+use super::record::{Entry, LaneKey, Messages, Record};
 use super::{Store, Tuning};
 use crate::base::Seq;
 use crate::base::limits::{KIB, MIB};
@@ -26,6 +27,8 @@ pub struct Compactor {
     sweep: Option<(usize, Seq)>,
     /// Runs below this size are merged in this sweep.
     small_bytes: usize,
+    /// How far its copies may reach on a full disk.
+    need: Need,
     /// The number of runs that starts a sweep.
     pub runs_max: usize,
     /// For the disk to read something.
@@ -34,7 +37,7 @@ pub struct Compactor {
 
 impl Compactor {
     pub fn new(tuning: &Tuning) -> Self {
-        Self { sweep: None, small_bytes: 0, runs_max: tuning.runs, waiting: false }
+        Self { sweep: None, small_bytes: 0, need: Need::Ordinary, runs_max: tuning.runs, waiting: false }
     }
 }
 
@@ -50,12 +53,18 @@ impl Store {
     }
 
     pub(super) fn plan_compaction(&mut self, frugal: bool) {
-        if self.is_compacting() || self.log.full {
+        if self.is_compacting() {
             return;
         }
         let slack = if frugal { self.tuning.idle_slack_bytes } else { self.tuning.slack_bytes };
-        if self.log.segments.choose_victims(slack as u64 + self.log.headroom_bytes) {
-            (self.compactor.sweep, self.compactor.small_bytes) = (Some((0, 0)), 0);
+        if self.log.full {
+            // The headroom is spent only if nothing is about to be freed anyway.
+            let room = self.log.room_for(Need::Rescue);
+            if !self.log.commits.is_checkpointing() && self.log.segments.choose_rescue(room) {
+                (self.compactor.sweep, self.compactor.need) = (Some((0, 0)), Need::Rescue);
+            }
+        } else if self.log.segments.choose_victims(slack as u64 + self.log.headroom_bytes) {
+            self.compactor.sweep = Some((0, 0));
         }
         self.compactor.runs_max = self.compactor.runs_max.min(self.runs_limit());
     }
@@ -70,6 +79,7 @@ impl Store {
             let average_bytes = (self.log.segments.whole_bytes() as usize) / self.runs;
             self.compactor.small_bytes = (2 * average_bytes).clamp(STEP_BYTES / 2, 2 * MIB);
             self.compactor.sweep.get_or_insert((0, 0));
+            self.compactor.need = Need::Ordinary;
         }
         let mut work_bytes = 0;
         while let Some((index, seq)) = self.compactor.sweep.filter(|_| work_bytes < STEP_BYTES && self.is_busy()) {
@@ -93,28 +103,48 @@ impl Store {
         if self.compactor.small_bytes > 0 {
             self.compactor.runs_max = self.runs_limit();
         }
-        (self.compactor.sweep, self.compactor.small_bytes) = (None, 0);
+        (self.compactor.sweep, self.compactor.small_bytes, self.compactor.need) = (None, 0, Need::Ordinary);
+        self.log.segments.end_evacuation();
     }
 
     /// Does whatever one run needs, and says where the sweep goes on.
     fn rewrite(&mut self, index: usize, seqs: Range<Seq>, run: Run, work_bytes: &mut usize) -> Result<Seq, Stall> {
         let (end, neighbours) = self.mergeable(index, seqs.clone());
-        let extent = self.blobs.extent(run.blob);
-        let evacuating = extent.is_some_and(|extent| self.log.segments.get(extent.place.at.segment).evacuating);
+        let place = self.blobs.extent(run.blob).map(|extent| extent.place);
+        let leaving = place.filter(|place| self.log.segments.get(place.at.segment).evacuating);
         if neighbours > 1 {
             *work_bytes += self.replace(index, seqs.start..end)? + neighbours * READ_BYTES;
             return Ok(end);
         }
-        if evacuating && run.is_whole() {
+        let Some(place) = leaving else { return Ok(seqs.end) };
+        if run.is_whole() {
             // Moving the blob serves every lane that shares it.
             let batch = self.gather(index, seqs.clone())?;
-            let extent = self.copy(index, seqs.start, &batch, run.durable);
-            self.blobs.relocate(run.blob, extent.ok_or(Stall::Full)?, &mut self.log.segments);
-        } else if evacuating {
+            let owners = match self.blobs.is_shared(run.blob) {
+                true => self.owners_of(place)?,
+                false => run.durable.then_some((self.lanes[index].key, seqs.start)).into_iter().collect(),
+            };
+            let extent = self.copy(&owners, &batch).ok_or(Stall::Full)?;
+            self.blobs.relocate(run.blob, extent, &mut self.log.segments);
+        } else {
             self.replace(index, seqs.clone())?;
         }
-        *work_bytes += usize::from(evacuating) * (run.bytes as usize + READ_BYTES);
+        *work_bytes += run.bytes as usize + READ_BYTES;
         Ok(seqs.end)
+    }
+
+    /// The lanes that a record names and that still need it. A repair without a checkpoint goes by these names.
+    fn owners_of(&mut self, place: Place) -> Result<Vec<(LaneKey, Seq)>, Stall> {
+        let record = self.log.read(place, false).ok_or(Stall::Cold)?;
+        let Some(Messages { count, lanes, .. }) = Record::unverified(place.at, &record).and_then(Record::messages)
+        else {
+            return Ok(Vec::new());
+        };
+        let is_needed = |(key, first): &(LaneKey, Seq)| {
+            let live = self.by_key.get(key).map(|lane| self.live(*lane));
+            live.is_some_and(|live| live.first_within(*first..first + u64::from(count)).is_some())
+        };
+        Ok(lanes.iter().copied().filter(is_needed).collect())
     }
 
     /// Where the small, whole, neighbouring runs from this one on end, and how many they are.
@@ -139,7 +169,9 @@ impl Store {
         let durable = self.lanes[index].runs.range(ends.clone()).any(|(_, run)| run.durable);
         let stretches: Vec<_> = self.lanes[index].live.within(seqs).collect();
         let batches = stretches.iter().map(|live| self.gather(index, live.clone())).collect::<Result<Vec<_>, _>>()?;
-        let copies = stretches.iter().zip(&batches).map(|(live, batch)| self.copy(index, live.start, batch, durable));
+        let (key, named) = (self.lanes[index].key, usize::from(durable));
+        let copies =
+            stretches.iter().zip(&batches).map(|(live, batch)| self.copy(&[(key, live.start)][..named], batch));
         let extents = copies.collect::<Option<Vec<_>>>().ok_or(Stall::Full)?;
 
         let (lane, segments) = (&mut self.lanes[index], &mut self.log.segments);
@@ -169,11 +201,9 @@ impl Store {
         joined.finish().ok_or(Stall::Cold)
     }
 
-    fn copy(&mut self, index: usize, first: Seq, batch: &Batch, durable: bool) -> Option<Extent> {
-        let owner = [(self.lanes[index].key, first)];
-        let lanes = owner[..usize::from(durable)].into();
-        let entry = Entry::Copy(Messages { count: batch.count, body_bytes: batch.body_bytes, lanes });
-        let has_room = self.log.reserve(Self::room_for(batch, 1), Need::Ordinary);
+    fn copy(&mut self, owners: &[(LaneKey, Seq)], batch: &Batch) -> Option<Extent> {
+        let entry = Entry::Copy(Messages { count: batch.count, body_bytes: batch.body_bytes, lanes: owners.into() });
+        let has_room = self.log.reserve(Self::room_for(batch, owners.len()), self.compactor.need);
         has_room.then(|| Extent::payload_of(self.log.append(&entry, &batch.bytes), batch.bytes.len()))
     }
 }

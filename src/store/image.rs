@@ -86,10 +86,19 @@ impl Image {
                     if let Some(lane) = self.lanes.get_mut(key) {
                         lane.live.remove(seqs.clone());
                     }
+                    self.retire(key, seqs.end);
                 }
             }
-            Entry::Seal | Entry::Copy(_) | Entry::Begin | Entry::End | Entry::Checkpoint => {}
+            Entry::Copy(messages) => {
+                messages.lanes.iter().for_each(|(key, first)| self.retire(key, first + u64::from(messages.count)));
+            }
+            Entry::Seal | Entry::Begin | Entry::End | Entry::Checkpoint => {}
         }
+    }
+
+    /// A record may name transient messages that the image never had. Their sequences must not be given out again.
+    fn retire(&mut self, key: &LaneKey, end: Seq) {
+        self.lanes.entry(*key).and_modify(|lane| lane.next = lane.next.max(end));
     }
 
     /// Drops the runs that hold nothing live.

@@ -1,7 +1,7 @@
 //! The tail of a core's log: finding room for records, writing them, and reading them back.
 
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
@@ -26,7 +26,9 @@ pub enum Need {
     Ordinary,
     /// A quarter of the way: without it, work may be repeated after a crash.
     Settle,
-    /// Half of the way: it makes data dead.
+    /// Half of the way: it moves the last messages out of a segment.
+    Rescue,
+    /// Five eighths of the way: it makes data dead.
     Delete,
     /// All the way: it gives space back.
     Checkpoint,
@@ -100,7 +102,12 @@ impl Log {
         if self.room() < bytes + self.headroom_bytes && !self.grow(bytes) && self.segments.has_spare() {
             self.roll();
         }
-        self.room() >= bytes + self.headroom_bytes / 4 * [4, 3, 2, 0][need as usize]
+        bytes <= self.room_for(need)
+    }
+
+    /// What can be appended without another allocation.
+    pub fn room_for(&self, need: Need) -> u64 {
+        self.room().saturating_sub(self.headroom_bytes * [8, 6, 4, 3, 0][need as usize] / 8)
     }
 
     fn room(&self) -> u64 {
@@ -115,16 +122,32 @@ impl Log {
         if self.full || needed > u64::from(u32::MAX) {
             return false;
         }
-        // What is left of a nearly full disk still serves as headroom.
-        let scraps = (1..4).map(|halvings| allocated + ((needed - allocated) >> halvings));
         let path = self.path.clone();
-        let reached = [wanted, needed].into_iter().chain(scraps).find(|len| self.allocate(&path, allocated..*len));
-        self.segments.get_mut(self.end.segment).allocated = reached.unwrap_or(allocated);
-        self.full = reached.is_none_or(|len| len < needed);
+        let reached = [wanted, needed].into_iter().find(|len| self.allocate(&path, allocated..*len));
+        self.full = reached.is_none();
+        let len = reached.unwrap_or_else(|| self.gather_scraps(&path, allocated..needed - bytes));
+        self.segments.get_mut(self.end.segment).allocated = len;
         !self.full
     }
 
-    fn allocate(&mut self, path: &PathBuf, range: Range<u64>) -> bool {
+    /// Allocates what a nearly full disk has left of the range, which still serves as headroom. Says how far it got.
+    fn gather_scraps(&mut self, path: &Path, range: Range<u64>) -> u64 {
+        let missing = range.end.saturating_sub(range.start);
+        let scraps = (1..8).map(|halvings| missing >> halvings).filter(|scrap| *scrap > 0);
+        scraps.fold(range.start, |len, scrap| if self.allocate(path, len..len + scrap) { len + scrap } else { len })
+    }
+
+    /// Gives back what the current segment has allocated past `len`.
+    pub fn shorten(&mut self, len: u64) {
+        let segment = self.segments.get_mut(self.end.segment);
+        if len < segment.allocated && self.failure.is_none() {
+            (segment.allocated, segment.initialized) = (len, segment.initialized.min(len));
+            let shortened = self.disk.truncate(&self.path, len).during("shorten", &self.path);
+            self.check(shortened);
+        }
+    }
+
+    fn allocate(&mut self, path: &Path, range: Range<u64>) -> bool {
         let outcome = match self.disk.allocate(path, range.clone()) {
             // A failed allocation may keep the blocks that it did find.
             Err(error) if is_out_of_space(&error) => self.disk.truncate(path, range.start).map(|()| false),
@@ -141,10 +164,8 @@ impl Log {
         self.write(&[]);
         let sealed = self.segments.get_mut(self.end.segment);
         sealed.used = self.end.offset.into();
-        if sealed.allocated > sealed.used + GROWTH_BYTES / 2 {
-            (sealed.allocated, sealed.initialized) = (sealed.used, sealed.used);
-            let shortened = self.disk.truncate(&self.path, self.end.offset.into()).during("shorten", &self.path);
-            self.check(shortened);
+        if sealed.allocated > sealed.used + u64::from(self.segment_bytes / 16) {
+            self.shorten(self.end.offset.into());
         }
         self.enter(id, next);
     }
@@ -158,7 +179,7 @@ impl Log {
         if self.full {
             return None;
         }
-        let allocated = BLOCK_BYTES as u64 + 2 * self.headroom_bytes;
+        let allocated = BLOCK_BYTES as u64 + self.headroom_bytes;
         match self.disk.create(&path) {
             Ok(()) if self.allocate(&path, 0..allocated) => return Some(Segment { allocated, ..Segment::fresh() }),
             Err(error) if !is_out_of_space(&error) => drop(self.check::<()>(Err(error).during("create", &path))),

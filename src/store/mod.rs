@@ -16,6 +16,7 @@ mod log;
 mod record;
 mod recovery;
 mod repair;
+mod salvage;
 mod segments;
 mod tuning;
 mod upkeep;
@@ -40,6 +41,9 @@ pub use self::tuning::Tuning;
 use self::upkeep::Upkeep;
 use crate::base::{LaneNumber, QueueId, RangeSet, Seq};
 use crate::message::Batch;
+
+/// What replaying one lane's share of a record costs, in bytes of log. It bounds the replay of wide fan-outs.
+const REPLAY_ITEM_BYTES: u64 = 256;
 
 /// An open lane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -134,6 +138,7 @@ impl Store {
             let messages = Messages { count: batch.count, body_bytes: batch.body_bytes, lanes: (&self.targets).into() };
             extent =
                 Some(Extent::payload_of(self.log.append(&Entry::Append(messages), &batch.bytes), batch.bytes.len()));
+            self.log.commits.bytes_since_checkpoint += REPLAY_ITEM_BYTES * self.targets.len() as u64;
         } else if lanes.is_empty() {
             return Ok(false);
         }
@@ -182,6 +187,8 @@ impl Store {
     #[inline]
     pub fn settle(&mut self, lane: LaneId, seqs: Range<Seq>) {
         let lane = &mut self.lanes[lane.0 as usize];
+        // The record is written at the end of the turn, and must not cover what is appended until then.
+        let seqs = seqs.start..seqs.end.min(lane.next);
         let (durable, ended) = lane.remove(seqs.clone(), &mut self.blobs, &mut self.log.segments);
         self.runs -= ended;
         self.upkeep.active = true;
@@ -193,11 +200,11 @@ impl Store {
     }
 
     /// On a full disk the record is left out, and a later checkpoint makes up for it.
-    fn log_settled(&mut self) {
+    fn log_settled(&mut self, need: Need) {
         if self.settled.is_empty() || self.grouping {
             return;
         }
-        if self.log.reserve(self.settled.len() * record::ITEM_BYTES, Need::Settle) {
+        if self.log.reserve(self.settled.len() * record::ITEM_BYTES, need) {
             self.log.append(&Entry::Settle((&self.settled).into()), &[]);
         } else {
             self.upkeep.checkpoint_owed = true;
@@ -213,7 +220,7 @@ impl Store {
 
     /// The same, for what has been settled too.
     pub fn sync_all(&mut self) -> Position {
-        self.log_settled();
+        self.log_settled(Need::Delete);
         self.sync_appends()
     }
 

@@ -84,8 +84,20 @@ pub struct Record<'a> {
 
 impl<'a> Record<'a> {
     pub fn decode(secret: u32, at: Position, bytes: &'a [u8]) -> Option<Self> {
-        let record = verify(secret, at, bytes)?;
-        let (entry, payload) = postcard::take_from_bytes(&record[FRAME_BYTES..]).ok()?;
-        Some(Self { place: Place { at, len: record.len() as u32 }, entry, payload })
+        Self::unverified(at, verify(secret, at, bytes)?)
+    }
+
+    /// What `bytes` seem to start with, whatever the CRC says.
+    pub fn unverified(at: Position, bytes: &'a [u8]) -> Option<Self> {
+        let len = u32::from_le_bytes(*bytes.get(4..)?.first_chunk()?);
+        let (entry, payload) = postcard::take_from_bytes(bytes.get(FRAME_BYTES..len as usize)?).ok()?;
+        Some(Self { place: Place { at, len }, entry, payload })
+    }
+
+    pub fn messages(self) -> Option<Messages<'static>> {
+        match self.entry {
+            Entry::Append(messages) | Entry::Copy(messages) => Some(messages),
+            _ => None,
+        }
     }
 }

@@ -1,9 +1,12 @@
 //! Reading a log back: its last checkpoint, then the records after that.
 
+use std::path::Path;
+
 use super::disk::{Disk, During, Failure, read_or_empty};
 use super::image::Image;
 use super::layout::{Control, LogDir, Place, Position, unseal};
 use super::record::{self, Entry, Record};
+use crate::base::limits::MIB;
 
 /// What a log holds, and where it ends.
 pub struct Recovered {
@@ -24,14 +27,22 @@ pub fn is_intact(disk: &mut dyn Disk, dir: &LogDir, place: Place) -> Result<bool
     Ok(record::verify(dir.secret, place.at, &bytes).is_some())
 }
 
-/// Applies the records from `at` on, and says where the first bad or missing one is.
-pub fn replay(disk: &mut dyn Disk, dir: &LogDir, image: &mut Image, mut at: Position) -> Result<Position, Failure> {
+/// Applies the records from `at` on, and says where the first bad or missing one is. A group that is cut short
+/// before `synced` was whole once, so its intact records count.
+pub fn replay(
+    disk: &mut dyn Disk,
+    dir: &LogDir,
+    image: &mut Image,
+    mut at: Position,
+    synced: Position,
+) -> Result<Position, Failure> {
     loop {
         let (segment, base) = (at.segment, at.offset);
         let bytes = read_or_empty(disk, &dir.segment(segment), base.into()..u32::MAX.into())?;
         let mut group: Option<Vec<Record<'_>>> = None;
         while at.segment == segment {
             let Some(record) = Record::decode(dir.secret, at, &bytes[(at.offset - base) as usize..]) else {
+                group.iter().flatten().filter(|_| at < synced).for_each(|record| image.apply(record));
                 return Ok(at);
             };
             at = record.place.end();
@@ -46,13 +57,25 @@ pub fn replay(disk: &mut dyn Disk, dir: &LogDir, image: &mut Image, mut at: Posi
     }
 }
 
+/// After a failed sync, Linux keeps the pages in its cache and takes them for written. This makes them dirty again.
+pub fn write_again(disk: &mut dyn Disk, path: &Path, mut offset: u64) -> Result<(), Failure> {
+    loop {
+        let bytes = read_or_empty(disk, path, offset..offset + MIB as u64)?.to_vec();
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        disk.write(path, offset, [&bytes, &[]]).during("write", path)?;
+        offset += bytes.len() as u64;
+    }
+}
+
 impl Recovered {
     /// Reads a log without changing it, and checks up to `verify_bytes` of its oldest live records. The others are
     /// checked when they are read, so that starting takes no longer with a large backlog.
     pub fn read(disk: &mut dyn Disk, dir: LogDir, verify_bytes: u64) -> Result<Self, Failure> {
         let control: Control = unseal(disk, &dir.control())?;
         let mut image = read_checkpoint(disk, &dir, control.checkpoint)?;
-        let end = replay(disk, &dir, &mut image, control.checkpoint.end())?;
+        let end = replay(disk, &dir, &mut image, control.checkpoint.end(), control.synced)?;
         if end < control.synced {
             return Err(dir.damaged(end));
         }
@@ -86,6 +109,8 @@ impl Recovered {
                 if id == self.end.segment && len > self.end.offset.into() {
                     disk.truncate(&path, self.end.offset.into()).during("shorten", &path)?;
                 }
+                let unsynced = if id == self.control.synced.segment { self.control.synced.offset } else { 0 };
+                write_again(disk, &path, unsynced.into())?;
                 disk.sync(&path).during("sync", &path)?;
             }
         }

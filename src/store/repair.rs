@@ -1,18 +1,21 @@
 //! Checking every live byte of a stopped broker's data, and carrying on without what is damaged.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::ErrorKind::NotFound;
 use std::ops::Range;
 use std::path::PathBuf;
 
 use super::Store;
 use super::disk::{Disk, During, Failure, read_or_empty};
 use super::generation::{Setup, read_manifest, write_log};
-use super::image::{Extent, Image, LaneImage, RunImage};
-use super::layout::{Control, LogDir, Manifest, Place, Position, SegmentHeader, unseal};
-use super::record::{Entry, LaneKey, Record};
+use super::image::{Image, LaneImage};
+use super::layout::{BLOCK_BYTES, Control, LogDir, Manifest, Place, Position, SegmentHeader, unseal};
+use super::record::{Entry, Messages, Record};
 use super::recovery::{is_intact, read_checkpoint, replay};
-use crate::base::{CoreId, QueueId, Seq};
-use crate::message::Batch;
+use super::salvage::{guess_control, next_record, salvage};
+use crate::base::{CoreId, QueueId};
+
+const BLOCK: Range<u64> = 0..BLOCK_BYTES as u64;
 
 /// One damaged stretch of a file.
 #[derive(Debug)]
@@ -46,7 +49,7 @@ pub fn check(setup: &Setup<'_>, repair: bool) -> Result<Report, Failure> {
     let manifest = match read_manifest(disk, setup.root) {
         Err(Failure::Damaged { path, offset }) => {
             let rebuilt = rebuild_manifest(disk, setup)?.ok_or(Failure::Damaged { path: path.clone(), offset })?;
-            report.found(path, 0..128, "the manifest can be rebuilt from the logs");
+            report.found(path, BLOCK, "the manifest can be rebuilt from the logs");
             repair.then(|| rebuilt.write(disk, setup.root)).transpose()?;
             rebuilt
         }
@@ -68,7 +71,11 @@ pub fn check(setup: &Setup<'_>, repair: bool) -> Result<Report, Failure> {
             image.assume_all_delivered();
             match has_control {
                 true => Store::start((setup.disk)(), dir, image, setup.tuning)?.close()?,
-                false => write_log(setup, dir, image)?,
+                false => {
+                    disk.create_directory(&dir.path).during("create", &dir.path)?;
+                    write_log(setup, dir, image)?;
+                    disk.sync(setup.root).during("sync", setup.root)?;
+                }
             }
         }
     }
@@ -101,92 +108,56 @@ fn read_around_damage(
     report: &mut Report,
 ) -> Result<(Image, bool), Failure> {
     const REBUILT: &str = "the index can be rebuilt from the records, and acknowledged messages may come back";
-    let control: Control = match unseal(disk, &dir.control()) {
-        Err(Failure::Damaged { path, .. }) => {
-            report.found(path, 0..128, REBUILT);
-            return Ok((salvage(disk, dir, core, report.cores)?, false));
+    let (control, has_control) = match unseal::<Control>(disk, &dir.control()) {
+        Err(Failure::Damaged { .. }) if disk.list(&dir.path).is_err_and(|error| error.kind() == NotFound) => {
+            report.found(dir.control(), 0..0, "the whole directory is missing, and its messages are lost");
+            return Ok((Image::default(), false));
         }
-        other => other?,
+        Err(Failure::Damaged { path, .. }) => {
+            let Some(guess) = guess_control(disk, dir)? else {
+                report.found(path, BLOCK, REBUILT);
+                return Ok((salvage(disk, dir, core, report.cores)?, false));
+            };
+            report.found(path, BLOCK, "the file can be rebuilt from the log");
+            (guess, false)
+        }
+        other => (other?, true),
     };
     let mut image = match read_checkpoint(disk, dir, control.checkpoint) {
         Err(Failure::Damaged { path, .. }) => {
             report.found(path, control.checkpoint.range(), REBUILT);
-            return Ok((salvage(disk, dir, core, report.cores)?, true));
+            return Ok((salvage(disk, dir, core, report.cores)?, has_control));
         }
         other => other?,
     };
-    let mut at = replay(disk, dir, &mut image, control.checkpoint.end())?;
+    let mut at = replay(disk, dir, &mut image, control.checkpoint.end(), control.synced)?;
     while at < control.synced {
         let path = dir.segment(at.segment);
         let bytes = read_or_empty(disk, &path, 0..u32::MAX.into())?;
         let next = next_record(dir, at, &bytes).map(|record| record.place.at);
         let last = if at.segment == control.synced.segment { control.synced.offset } else { bytes.len() as u32 };
-        let damaged = at.offset.into()..next.map_or(last, |next| next.offset).max(at.offset).into();
-        report.found(path, damaged, "the records there are lost, whether they held messages or acknowledgements");
-        at = replay(disk, dir, &mut image, next.unwrap_or(Position::start_of(at.segment.next())))?;
+        let end = next.map_or(last, |next| next.offset).max(at.offset);
+        let finding =
+            report.found(path, at.offset.into()..end.into(), "the messages or acknowledgements there are lost");
+        finding.lost = legible_appends(at, bytes.get(at.offset as usize..end as usize).unwrap_or_default());
+        at = replay(disk, dir, &mut image, next.unwrap_or(Position::start_of(at.segment.next())), control.synced)?;
     }
     image.prune();
-    Ok((image, true))
+    Ok((image, has_control))
 }
 
-/// The first valid record at or after `from`, in the bytes of its segment.
-fn next_record<'a>(dir: &LogDir, from: Position, bytes: &'a [u8]) -> Option<Record<'a>> {
-    (from.offset..bytes.len() as u32)
-        .find_map(|offset| Record::decode(dir.secret, Position { offset, ..from }, &bytes[offset as usize..]))
-}
-
-/// Builds an image from every valid record of every segment, with no checkpoint.
-fn salvage(disk: &mut dyn Disk, dir: &LogDir, core: CoreId, cores: usize) -> Result<Image, Failure> {
-    let mut runs: BTreeMap<LaneKey, Vec<RunImage>> = BTreeMap::new();
-    let mut settled = Vec::new();
-    for (id, len) in dir.segments(disk)? {
-        let bytes = read_or_empty(disk, &dir.segment(id), 0..len)?;
-        let mut at = Position::start_of(id);
-        while let Some(record) = next_record(dir, at, &bytes) {
-            match &record.entry {
-                Entry::Append(messages) | Entry::Copy(messages) => {
-                    for (key, first) in messages.lanes.iter().filter(|(key, _)| key.queue.core(cores) == core) {
-                        runs.entry(*key).or_default().push(RunImage::of(&record, messages, *first));
-                    }
-                }
-                Entry::Settle(ranges) => settled.extend_from_slice(ranges),
-                Entry::Seal => break,
-                _ => {}
-            }
-            at = record.place.end();
+/// How many messages the damaged records say they held. Damage mostly hits the bodies and spares the entries.
+fn legible_appends(at: Position, mut bytes: &[u8]) -> BTreeMap<QueueId, u64> {
+    let mut counts = BTreeMap::new();
+    while let Some(Record { place, entry, payload }) = Record::unverified(at, bytes) {
+        if let Entry::Append(Messages { count, lanes, .. }) = entry
+            && count as usize <= payload.len()
+        {
+            lanes.iter().for_each(|(key, _)| *counts.entry(key.queue).or_default() += u64::from(count));
         }
+        bytes = &bytes[place.len as usize..];
     }
-    let mut image = Image::default();
-    for (key, mut runs) in runs {
-        runs.sort_by_key(|run| run.first);
-        let lane = image.lanes.entry(key).or_default();
-        for run in runs {
-            if run.seqs().end > lane.next {
-                lane.push(from_message(disk, dir, run, lane.next)?);
-            }
-        }
-    }
-    for (key, seqs) in settled {
-        image.lanes.entry(key).and_modify(|lane| lane.live.remove(seqs));
-    }
-    image.prune();
-    Ok(image)
-}
-
-/// The part of a run from `first` on, for when a copy overlaps its original.
-fn from_message(disk: &mut dyn Disk, dir: &LogDir, run: RunImage, first: Seq) -> Result<RunImage, Failure> {
-    let Some(skipped @ 1..) = first.checked_sub(run.first) else { return Ok(run) };
-    let Extent { place, start, bytes } = run.extent;
-    let record = read_or_empty(disk, &dir.segment(place.at.segment), place.range())?;
-    let before = Batch::prefix(&record, start as usize, skipped as u32, usize::MAX);
-    let extent = Extent { place, start: start + before.bytes.len() as u32, bytes: bytes - before.bytes.len() as u32 };
-    Ok(RunImage {
-        first,
-        count: run.count - before.count,
-        body_bytes: run.body_bytes - before.body_bytes,
-        extent,
-        ..run
-    })
+    counts
 }
 
 fn drop_damaged_runs(disk: &mut dyn Disk, dir: &LogDir, image: &mut Image, report: &mut Report) -> Result<(), Failure> {

@@ -98,6 +98,18 @@ impl Segments {
         true
     }
 
+    /// Marks the one segment that gives back the most for copying no more than `room`, if there is one.
+    pub fn choose_rescue(&mut self, room: u64) -> bool {
+        let is_worth_it = |segment: &Segment| segment.whole_bytes < room.min(segment.used / 2) && segment.records > 0;
+        let sparse = self.sealed().filter(|(_, segment)| is_worth_it(segment));
+        let best = sparse.max_by_key(|(_, segment)| segment.used - segment.whole_bytes).map(|(id, _)| *id);
+        best.map(|id| self.get_mut(id).evacuating = true).is_some()
+    }
+
+    pub fn end_evacuation(&mut self) {
+        self.in_use.values_mut().for_each(|segment| segment.evacuating = false);
+    }
+
     pub fn has_spare(&self) -> bool {
         !self.spares.is_empty()
     }

@@ -27,7 +27,7 @@ impl Tuning {
     pub fn for_cores(cores: usize) -> Self {
         Self {
             segment_bytes: 32 * MIB,
-            headroom_bytes: 512 * KIB,
+            headroom_bytes: (4 * MIB / cores).clamp(64 * KIB, 512 * KIB),
             checkpoint_bytes: (128 * MIB / cores).clamp(16 * MIB, 64 * MIB),
             unsynced_bytes: 64 * MIB,
             slack_bytes: 64 * MIB,

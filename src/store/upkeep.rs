@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::Store;
 use super::disk::{During, Failure, Job};
+use super::log::Need;
 use crate::base::Time;
 
 /// How long a store must be left alone to count as idle.
@@ -25,7 +26,7 @@ pub struct Upkeep {
 impl Store {
     /// Ends a turn. It must succeed before anything that the turn produced leaves the core.
     pub fn flush(&mut self) -> Result<(), Failure> {
-        self.log_settled();
+        self.log_settled(Need::Settle);
         self.blobs.evict(self.tuning.resident_bytes, &mut self.log);
         self.compact();
         let since = self.log.commits.bytes_since_checkpoint;
@@ -41,6 +42,7 @@ impl Store {
 
     pub(super) fn update_headroom(&mut self) {
         let image_bytes = (self.runs + self.lanes.len()) * IMAGE_ITEM_BYTES;
+        let image_bytes = image_bytes.max(self.log.commits.control.checkpoint.len as usize);
         self.log.headroom_bytes = (self.tuning.headroom_bytes + 4 * image_bytes) as u64;
     }
 
@@ -51,7 +53,7 @@ impl Store {
         }
         let was_full = std::mem::take(&mut self.log.full);
         if was_full {
-            self.log.reserve(0, super::Need::Ordinary);
+            self.log.reserve(0, Need::Ordinary);
         }
         self.upkeep.frugal = short_of_disk || now.ms_since(self.upkeep.last_active) >= IDLE_MS;
         if self.upkeep.frugal && !self.log.full {
@@ -61,19 +63,22 @@ impl Store {
             self.checkpoint();
         }
         self.plan_compaction(self.upkeep.frugal);
-        self.log.commits.wanted = true;
+        self.log.commits.want_everything();
         self.log.disk.release(None);
     }
 
-    /// Gives up the spare segments, and the current one if it is large and mostly dead.
+    /// Gives up the spare segments, the unused end of the current one, and all of it if it is large and mostly dead.
     fn shrink(&mut self) {
         while let Some((id, _)) = self.log.segments.take_spare() {
             self.log.discard(id);
         }
-        let active = self.log.segments.get(self.log.end().segment);
-        if active.allocated > 4 * active.whole_bytes + 3 * self.log.headroom_bytes + self.tuning.idle_slack_bytes as u64
-        {
+        let (used, headroom) = (u64::from(self.log.end().offset), self.log.headroom_bytes);
+        self.log.shorten(used + 2 * headroom);
+        let live = self.log.segments.get(self.log.end().segment).whole_bytes;
+        if used > 4 * live + headroom + self.tuning.idle_slack_bytes as u64 {
             self.log.roll();
+            // There may be no space for a new segment while this one still has room.
+            self.log.full = false;
         }
     }
 

@@ -7,9 +7,9 @@ use std::path::Path;
 use leveret::base::limits::{KIB, MIB};
 use leveret::base::{QueueId, Slot, Time};
 use leveret::runtime::disk::{Files, warm};
-use leveret::store::{self, Disk, LaneId, Setup, Store, Tuning};
+use leveret::store::{self, Disk, Setup, Store, Tuning};
 
-use crate::messages::{batch, numbers};
+use crate::messages::{batch, contents, numbers};
 
 fn directory() -> tempfile::TempDir {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
@@ -18,12 +18,6 @@ fn directory() -> tempfile::TempDir {
 fn open(root: &Path, cores: usize) -> Vec<Store> {
     let tuning = Tuning { segment_bytes: MIB, resident_bytes: 256 * KIB, ..Tuning::for_cores(cores) };
     store::open(&Setup { root, disk: &|| Box::new(Files::default()), tuning, secret: 7 }, cores).unwrap()
-}
-
-fn contents(store: &mut Store, lane: LaneId) -> Vec<u64> {
-    let mut found = Vec::new();
-    store.scan(lane, 0..u64::MAX, |batch| found.extend(numbers(batch))).unwrap();
-    found
 }
 
 #[test]

@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use leveret::message::{Batch, BatchBuilder, Envelope};
+use leveret::store::{LaneId, Store};
 
-fn body(number: u64, len: usize) -> Vec<u8> {
+pub fn body(number: u64, len: usize) -> Vec<u8> {
     number.to_le_bytes().into_iter().cycle().take(len.max(8)).collect()
 }
 
@@ -21,4 +22,10 @@ pub fn numbers(batch: &Batch) -> impl Iterator<Item = u64> {
         assert!(message.body() == body(number, message.body().len()), "message {number} is damaged");
         number
     })
+}
+
+pub fn contents(store: &mut Store, lane: LaneId) -> Vec<u64> {
+    let mut found = Vec::new();
+    store.scan(lane, 0..u64::MAX, |batch| found.extend(numbers(batch))).unwrap();
+    found
 }
