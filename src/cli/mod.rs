@@ -1,5 +1,6 @@
 //! The command line.
 
+mod check;
 mod perf;
 
 use std::process::ExitCode;
@@ -11,11 +12,14 @@ use clap::Parser;
 enum Command {
     /// Put load on any AMQP 0-9-1 broker and measure it
     Perf(perf::Args),
+    /// Verify a stopped broker's data, and repair it
+    Check(check::Args),
 }
 
 pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Perf(args) => perf::run(args),
+        Command::Check(args) => check::run(args),
     };
     outcome.inspect_err(|error| eprintln!("leveret: {error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

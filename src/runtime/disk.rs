@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, BufReader, ErrorKind, IoSlice, Read, Seek, SeekFrom};
 use std::num::NonZeroU64;
 use std::ops::Range;
@@ -301,4 +301,13 @@ pub fn warm(path: &Path, range: Range<u64>) -> io::Result<()> {
     rustix::fs::fadvise(&file, range.start, NonZeroU64::new(2 * len), rustix::fs::Advice::WillNeed)?;
     file.seek(SeekFrom::Start(range.start))?;
     io::copy(&mut BufReader::with_capacity(64 * KIB, file.take(len)), &mut io::sink()).map(drop)
+}
+
+/// Keeps every other leveret out of a data directory until the file is dropped. It needs no space on the disk.
+pub fn lock(directory: &Path) -> io::Result<File> {
+    let file = File::open(directory)?;
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => Err(io::Error::new(ErrorKind::ResourceBusy, "another leveret is using it")),
+        other => Ok(other.map(|()| file)?),
+    }
 }

@@ -13,8 +13,8 @@ use super::segments::Segments;
 use super::{Compactor, Store, Tuning};
 
 impl Store {
-    /// Starts a new segment with a checkpoint of `image`, whose records must be synced and in `dir`.
-    pub(super) fn start(mut disk: Box<dyn Disk>, dir: LogDir, image: Image, tuning: Tuning) -> Result<Self, Failure> {
+    /// A store of `image`, whose records must be synced and in `dir`. Nothing counts until it is started.
+    pub(super) fn of(mut disk: Box<dyn Disk>, dir: LogDir, image: Image, tuning: Tuning) -> Result<Self, Failure> {
         let segments = Segments::found(dir.segments(&mut *disk)?.into_iter());
         let mut store = Self {
             log: Log::start(disk, dir, segments, &tuning),
@@ -31,15 +31,20 @@ impl Store {
         };
         store.load(image);
         store.update_headroom();
-        if !store.checkpoint() {
-            let no_room = Err(io::ErrorKind::StorageFull.into()).during("start a segment in", &store.log.dir.path);
-            return store.log.failure.take().map_or(no_room, Err);
+        Ok(store)
+    }
+
+    /// Makes the store's state the log's, with a checkpoint in its new segment.
+    pub(super) fn start(mut self) -> Result<Self, Failure> {
+        if !self.checkpoint() {
+            let no_room = Err(io::ErrorKind::StorageFull.into()).during("start a segment in", &self.log.dir.path);
+            return self.log.failure.take().map_or(no_room, Err);
         }
-        store.finish_jobs()?;
+        self.finish_jobs()?;
         // On a full disk, this takes back as headroom what the checkpoint has freed.
-        store.log.full = false;
-        store.log.reserve(0, Need::Ordinary);
-        store.finish_jobs().map(|()| store)
+        self.log.full = false;
+        self.log.reserve(0, Need::Ordinary);
+        self.finish_jobs().map(|()| self)
     }
 
     fn load(&mut self, image: Image) {

@@ -45,8 +45,9 @@ pub fn open(setup: &Setup<'_>, cores: usize) -> Result<Vec<Store>, Failure> {
         remove_other_generations(disk, root, manifest)?;
         logs = read(disk, manifest, 0)?;
     }
-    let start =
-        |log: Recovered| log.seal(disk).and_then(|()| Store::start((setup.disk)(), log.dir, log.image, setup.tuning));
+    let start = |log: Recovered| {
+        log.seal(disk).and_then(|()| Store::of((setup.disk)(), log.dir, log.image, setup.tuning)?.start())
+    };
     logs.into_iter().map(start).collect()
 }
 
@@ -87,16 +88,16 @@ fn repartition(setup: &Setup<'_>, old: Vec<Recovered>, manifest: Manifest) -> Re
         for id in image.segments() {
             disk.link(&sources[&id], &dir.segment(id)).during("link", &sources[&id])?;
         }
-        write_log(setup, dir, image)?;
+        create_control(disk, &dir)?;
+        Store::of((setup.disk)(), dir, image, setup.tuning)?.start()?.close()?;
     }
     disk.sync(setup.root).during("sync", setup.root)?;
     manifest.write(disk, setup.root)
 }
 
-/// Makes `image` the state of a log whose control file is new or of no use.
-pub(super) fn write_log(setup: &Setup<'_>, dir: LogDir, image: Image) -> Result<(), Failure> {
-    let (mut disk, control) = ((setup.disk)(), dir.control());
+/// Makes a blank control file, for a store that is about to start.
+pub(super) fn create_control(disk: &mut dyn Disk, dir: &LogDir) -> Result<(), Failure> {
+    let control = dir.control();
     disk.create(&control).during("create", &control)?;
-    disk.allocate(&control, 0..BLOCK_BYTES as u64).during("allocate space for", &control)?;
-    Store::start(disk, dir, image, setup.tuning)?.close()
+    disk.allocate(&control, 0..BLOCK_BYTES as u64).during("allocate space for", &control)
 }

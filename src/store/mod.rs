@@ -13,6 +13,7 @@ mod image;
 mod lane;
 mod layout;
 mod log;
+mod names;
 mod record;
 mod recovery;
 mod repair;

@@ -1,21 +1,26 @@
 //! Checking every live byte of a stopped broker's data, and carrying on without what is damaged.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::ErrorKind::NotFound;
+use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::PathBuf;
 
 use super::Store;
 use super::disk::{Disk, During, Failure, read_or_empty};
-use super::generation::{Setup, read_manifest, write_log};
+use super::generation::{Setup, create_control, read_manifest};
 use super::image::{Image, LaneImage};
 use super::layout::{BLOCK_BYTES, Control, LogDir, Manifest, Place, Position, SegmentHeader, unseal};
+use super::names::{Names, TOPOLOGY_LANE};
 use super::record::{Entry, Messages, Record};
 use super::recovery::{is_intact, read_checkpoint, replay};
 use super::salvage::{guess_control, next_record, salvage};
-use crate::base::{CoreId, QueueId};
+use crate::base::{CoreId, LaneNumber, QueueId};
+use crate::message::Batch;
+use crate::topology::QueueDef;
 
 const BLOCK: Range<u64> = 0..BLOCK_BYTES as u64;
+/// The lanes in which queues keep notes, which are no messages to a user.
+const NOTE_LANES: Range<LaneNumber> = 257..512;
 
 /// One damaged stretch of a file.
 #[derive(Debug)]
@@ -35,6 +40,10 @@ pub struct Report {
     /// The intact messages of each queue.
     pub messages: BTreeMap<QueueId, u64>,
     pub findings: Vec<Finding>,
+    /// The queues that the intact definitions have, or that are adopted.
+    pub queues: BTreeMap<QueueId, QueueDef>,
+    /// The queues whose definitions are lost. A repair declares them as `recovered-ID`.
+    pub adopted: Vec<QueueId>,
 }
 
 impl Report {
@@ -56,30 +65,61 @@ pub fn check(setup: &Setup<'_>, repair: bool) -> Result<Report, Failure> {
         other => other?.unwrap_or(Manifest { generation: 0, cores: 0, secret: 0 }),
     };
     report.cores = manifest.cores.into();
+    let mut logs = Vec::new();
     for (core, dir) in CoreId::all(report.cores).zip(manifest.logs(setup.root)) {
         let known = report.findings.len();
         let (mut image, has_control) = read_around_damage(disk, &dir, core, &mut report)?;
         drop_damaged_runs(disk, &dir, &mut image, &mut report)?;
-        for (key, lane) in &image.lanes {
+        for (key, lane) in image.lanes.iter().filter(|(key, _)| !NOTE_LANES.contains(&key.number)) {
             *report.messages.entry(key.queue).or_default() += lane.live.len();
         }
-        if repair && report.findings.len() > known {
-            report.findings[known..].iter_mut().try_for_each(|finding| set_aside(disk, setup, finding))?;
-            for path in image.segments().into_iter().map(|id| dir.segment(id)) {
-                disk.sync(&path).during("sync", &path)?;
-            }
-            image.assume_all_delivered();
-            match has_control {
-                true => Store::start((setup.disk)(), dir, image, setup.tuning)?.close()?,
-                false => {
-                    disk.create_directory(&dir.path).during("create", &dir.path)?;
-                    write_log(setup, dir, image)?;
-                    disk.sync(setup.root).during("sync", setup.root)?;
-                }
-            }
-        }
+        logs.push(Checked { dir, image, has_control, findings: known..report.findings.len() });
+    }
+
+    let Some(sequencer) = logs.first() else { return Ok(report) };
+    let (mut names, mut mended) = (Names::read(disk, &sequencer.dir, &sequencer.image)?, None);
+    if !sequencer.findings.is_empty() {
+        report.adopted = names.adopt_orphans(logs.iter().map(|log| &log.image));
+        mended = names.snapshot();
+    }
+    report.queues = names.queues();
+    for log in logs.into_iter().filter(|log| repair && !log.findings.is_empty()) {
+        report.findings[log.findings.clone()].iter_mut().try_for_each(|finding| set_aside(disk, setup, finding))?;
+        log.rewrite(disk, setup, mended.take())?;
     }
     Ok(report)
+}
+
+/// What is intact of a log.
+struct Checked {
+    dir: LogDir,
+    image: Image,
+    has_control: bool,
+    /// Which of the report's are this log's.
+    findings: Range<usize>,
+}
+
+impl Checked {
+    /// Makes the intact part the log's state, together with a new topology, in one step.
+    fn rewrite(mut self, disk: &mut dyn Disk, setup: &Setup<'_>, topology: Option<Batch>) -> Result<(), Failure> {
+        for path in self.image.segments().into_iter().map(|id| self.dir.segment(id)) {
+            disk.sync(&path).during("sync", &path)?;
+        }
+        if !self.has_control {
+            disk.create_directory(&self.dir.path).during("create", &self.dir.path)?;
+            disk.sync(setup.root).during("sync", setup.root)?;
+            create_control(disk, &self.dir)?;
+        }
+        self.image.assume_all_delivered();
+        let mut store = Store::of((setup.disk)(), self.dir, self.image, setup.tuning)?;
+        if let Some(snapshot) = topology {
+            let lane = store.open_lane(TOPOLOGY_LANE.queue, TOPOLOGY_LANE.number, true);
+            store.settle(lane, 0..store.next(lane));
+            let appended = store.append(&[lane], &snapshot, true).map_err(|_| ErrorKind::StorageFull.into());
+            appended.during("write the definitions in", setup.root)?;
+        }
+        store.start()?.close()
+    }
 }
 
 /// Possible when the logs of exactly one generation are there.
@@ -109,7 +149,9 @@ fn read_around_damage(
 ) -> Result<(Image, bool), Failure> {
     const REBUILT: &str = "the index can be rebuilt from the records, and acknowledged messages may come back";
     let (control, has_control) = match unseal::<Control>(disk, &dir.control()) {
-        Err(Failure::Damaged { .. }) if disk.list(&dir.path).is_err_and(|error| error.kind() == NotFound) => {
+        Err(Failure::Damaged { .. })
+            if disk.list(&dir.path).is_err_and(|error| error.kind() == ErrorKind::NotFound) =>
+        {
             report.found(dir.control(), 0..0, "the whole directory is missing, and its messages are lost");
             return Ok((Image::default(), false));
         }

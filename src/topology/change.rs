@@ -44,7 +44,7 @@ const PREDECLARED: [(&str, ExchangeKind, bool); 7] = [
 ];
 
 impl Change {
-    fn vhost(&self) -> Option<&Name> {
+    pub fn vhost(&self) -> Option<&Name> {
         match self {
             Self::Reset { .. } | Self::AddVhost(_) => None,
             Self::AddExchange(def) => Some(&def.vhost),
