@@ -9,9 +9,17 @@ pub mod message;
 
 pub mod topology;
 
+pub mod stats;
+
 pub mod mail;
 
 pub mod store;
+
+pub mod queue;
+
+pub mod connection;
+
+pub mod shard;
 
 #[allow(unsafe_code)]
 pub mod runtime;

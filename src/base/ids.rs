@@ -96,6 +96,11 @@ pub struct ConnectionId {
     pub serial: u32,
 }
 
+impl ConnectionId {
+    /// Stands for the host, when it asks the sequencer for something itself.
+    pub const HOST: Self = Self { core: CoreId::SEQUENCER, index: u32::MAX, serial: 0 };
+}
+
 /// A channel. The serial tells reuses of its number apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ChannelId {

@@ -28,3 +28,7 @@ pub const CONSUMER_TIMEOUT_MS: u64 = 30 * 60 * 1000;
 pub const QUORUM_DELIVERY_LIMIT: u64 = 20;
 /// How many messages of busy groups a queue passes over to find one of another group.
 pub const GROUP_LOOKAHEAD: usize = 1 << 18;
+
+pub const PATTERN_BYTES_MAX: usize = 4 * KIB;
+/// How often a regular expression may backtrack over one name.
+pub const PATTERN_STEPS_MAX: usize = 100_000;

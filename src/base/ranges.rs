@@ -37,6 +37,10 @@ impl RangeSet {
         self.first_within(0..u64::MAX)
     }
 
+    pub fn contains(&self, number: u64) -> bool {
+        self.first_ending_after(number).contains(&number)
+    }
+
     /// The lowest stretch of members inside `bounds`.
     pub fn first_within(&self, bounds: Range<u64>) -> Option<Range<u64>> {
         let found = self.first_ending_after(bounds.start);

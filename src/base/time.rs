@@ -14,6 +14,12 @@ impl Time {
         Self(self.0.saturating_add(ms))
     }
 
+    /// Times are rounded down, so it takes one millisecond more to be sure that `ms` have passed.
+    #[must_use]
+    pub fn after_whole_ms(self, ms: u64) -> Self {
+        self.plus_ms(ms).plus_ms(1)
+    }
+
     pub fn ms_since(self, earlier: Self) -> u64 {
         self.0.saturating_sub(earlier.0)
     }

@@ -34,7 +34,7 @@ pub struct Inbox {
 
 impl Inbox {
     /// Reads once, after everything has been taken. True if `source` may hold more.
-    pub(super) fn fill(&mut self, mut source: impl Read) -> Result<bool, Error> {
+    pub fn fill(&mut self, mut source: impl Read) -> Result<bool, Error> {
         let was_full = self.end == self.buffer.len();
         self.buffer.copy_within(self.start..self.end, 0);
         (self.start, self.end) = (0, self.end - self.start);

@@ -1,18 +1,26 @@
 //! What connections, queues and the sequencer say to each other, on one core as across cores. Mail is plain
 //! data. That from one core to another arrives in order; there is no order between senders.
 
+mod desk;
 mod outbox;
+mod staging;
 
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use desk::Desk;
 pub use outbox::Outbox;
 use smallvec::SmallVec;
+pub use staging::{Parcel, Staging};
 
-use crate::base::{ChannelId, ConnectionId, ConsumerId, LaneNumber, QueueId, Seq};
-use crate::message::Batch;
-use crate::topology::{Change, Request};
+use crate::base::limits::KIB;
+use crate::base::{ChannelId, ConnectionId, ConsumerId, LaneNumber, QueueId, Seq, Time};
+use crate::message::{Batch, Traits};
+use crate::topology::{Change, Request, User};
 use crate::wire::Error;
+
+/// How many bytes a queue sends to a consumer before it needs [`Command::Credit`].
+pub const CREDIT_BYTES: u64 = 1024 * KIB as u64;
 
 #[derive(Debug)]
 pub enum Mail {
@@ -32,19 +40,28 @@ pub enum Mail {
     Ping(ConnectionId),
     Pong(ConnectionId),
     /// To the sequencer, which answers once every core has applied the outcome.
-    Request(Box<Request>, Requester),
+    Request(Box<Petition>),
     /// From the sequencer: the changes that lead to the next version.
     Apply(Arc<[Change]>),
     /// To the sequencer: the sender has reached this version.
     Applied(u64),
 }
 
-/// Who hears the outcome of a [`Request`].
-#[derive(Clone, Copy, Debug)]
-pub enum Requester {
-    Channel(ChannelId),
-    /// A queue that asked for its own removal.
-    Queue(QueueId),
+/// From a core to its host.
+pub enum Notice {
+    /// The topology has changed. Only the sequencer's core says so, and before anybody hears the outcome.
+    Applied(Arc<[Change]>),
+    /// The outcome of the host's own request.
+    Answered { ticket: u32, outcome: Result<(), Error> },
+    /// The hash is too slow for a core. The connection waits for the verdict.
+    CheckPassword { connection: ConnectionId, user: Arc<User>, attempt: Vec<u8> },
+}
+
+#[derive(Debug)]
+pub struct Petition {
+    pub request: Request,
+    /// Who hears the outcome, and what they hear if it is a success.
+    pub answer: Option<(ChannelId, Reply)>,
 }
 
 /// Messages for some queues of one core.
@@ -52,15 +69,31 @@ pub enum Requester {
 pub struct Publish {
     pub queues: SmallVec<[QueueId; 2]>,
     pub batch: Batch,
-    pub persistent: bool,
+    pub traits: Traits,
     pub receipt: Option<Receipt>,
 }
 
 /// Where to say that messages are safe, and the number that the sender knows the first of them by.
 #[derive(Clone, Copy, Debug)]
 pub struct Receipt {
-    pub to: Requester,
+    pub to: Sender,
     pub first: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Sender {
+    Channel(ChannelId),
+    /// A queue that passes on dead letters or delayed messages.
+    Queue(QueueId),
+}
+
+/// What a core says about the publishes under a [`Receipt`].
+#[derive(Clone, Debug)]
+pub enum Verdict {
+    /// These were not taken. It precedes their [`Verdict::Handled`].
+    Refused(Range<u64>),
+    /// The core has dealt with all the publishes whose receipt starts at `first`.
+    Handled { first: u64 },
 }
 
 /// Neighbouring messages of one queue.
@@ -71,8 +104,21 @@ pub struct Span {
 }
 
 impl Span {
+    pub fn new(lane: LaneNumber, first: Seq, count: u64) -> Self {
+        Self { lane, seqs: first..first + count }
+    }
+
     pub fn count(&self) -> u64 {
         self.seqs.end - self.seqs.start
+    }
+
+    /// Takes in a span that directly follows this one, and says whether it did.
+    pub fn join(&mut self, next: &Self) -> bool {
+        let follows = self.lane == next.lane && self.seqs.end == next.seqs.start;
+        if follows {
+            self.seqs.end = next.seqs.end;
+        }
+        follows
     }
 }
 
@@ -80,17 +126,29 @@ impl Span {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Acked,
+    /// They needed no ack.
+    Taken,
     Rejected,
+    /// Given back by a nack or a recover.
     Requeued,
-    /// Their channel closed, or they never reached it.
-    Returned,
+    /// Given back by a reject, or because their channel closed.
+    Failed,
+    /// They never reached their client.
+    Bounced,
 }
 
 /// To a queue.
 #[derive(Debug)]
 pub enum Command {
-    Count(ChannelId),
-    Get(ChannelId),
+    /// Only a declare that is not passive counts as a use of the queue.
+    Count {
+        from: ChannelId,
+        renews: bool,
+    },
+    Get {
+        from: ChannelId,
+        no_ack: bool,
+    },
     Purge(ChannelId),
     Delete {
         from: ChannelId,
@@ -98,9 +156,10 @@ pub enum Command {
         if_empty: bool,
     },
     Consume(Box<Subscription>),
+    /// Answered, unless the channel is `closing` and so about to give back all that the consumer holds.
     Cancel {
         consumer: ConsumerId,
-        reply: bool,
+        closing: bool,
     },
     /// `consumer` is the one whose prefetch the messages count against.
     Settle {
@@ -113,7 +172,7 @@ pub enum Command {
         consumer: ConsumerId,
         bytes: u64,
     },
-    /// Turns the need for permits, which a channel-wide prefetch brings, on or off.
+    /// Turns the need for permits, which a channel-wide prefetch brings, on or off. Answered with [`Event::Passed`].
     Gate {
         consumer: ConsumerId,
         gated: bool,
@@ -123,8 +182,9 @@ pub enum Command {
         consumer: ConsumerId,
         permits: u32,
     },
-    /// The sequencer's answer to the queue.
-    Decided(Result<(), Error>),
+    Verdict(Verdict),
+    /// The sequencer could not remove the queue.
+    Spared,
 }
 
 #[derive(Debug)]
@@ -136,6 +196,17 @@ pub struct Subscription {
     pub exclusive: bool,
     pub no_ack: bool,
     pub priority: i64,
+    pub offset: StreamOffset,
+}
+
+/// Where a consumer of a stream starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StreamOffset {
+    First,
+    Last,
+    Next,
+    At(Seq),
+    Since(Time),
 }
 
 /// Messages on their way to a client. The queue keeps them until the channel settles them.
@@ -150,7 +221,7 @@ pub struct Delivery {
 
 impl Delivery {
     pub fn span(&self) -> Span {
-        Span { lane: self.lane, seqs: self.first..self.first + u64::from(self.batch.count) }
+        Span::new(self.lane, self.first, self.batch.count.into())
     }
 }
 
@@ -161,12 +232,7 @@ pub enum Event {
         consumer: u32,
         delivery: Delivery,
     },
-    /// A core has dealt with the publishes whose receipt starts at `first`.
-    Confirmed {
-        first: u64,
-    },
-    /// These publishes were not taken. It precedes their [`Event::Confirmed`].
-    Refused(Range<u64>),
+    Verdict(Verdict),
     /// The consumer's queue is gone.
     Cancelled {
         consumer: u32,
@@ -201,11 +267,24 @@ impl Command {
     pub fn answer_when_gone(&self) -> Option<(ChannelId, Event)> {
         let gone = Event::Reply(Reply::Gone);
         match self {
-            Self::Count(from) | Self::Get(from) | Self::Purge(from) | Self::Delete { from, .. } => Some((*from, gone)),
+            Self::Count { from, .. } | Self::Get { from, .. } | Self::Purge(from) | Self::Delete { from, .. } => {
+                Some((*from, gone))
+            }
             Self::Consume(subscription) => Some((subscription.consumer.channel, gone)),
-            Self::Cancel { consumer, reply: true } => Some((consumer.channel, gone)),
+            Self::Cancel { consumer, closing: false } => Some((consumer.channel, gone)),
+            Self::Gate { consumer, .. } => Some((consumer.channel, Event::Passed)),
             Self::Permit { consumer, permits } => Some((consumer.channel, Event::PermitsSpent(*permits))),
             _ => None,
+        }
+    }
+}
+
+impl Receipt {
+    /// The mail that takes a verdict to the sender.
+    pub fn answer(self, verdict: Verdict) -> Mail {
+        match self.to {
+            Sender::Channel(channel) => Mail::Event(channel, Event::Verdict(verdict)),
+            Sender::Queue(queue) => Mail::Command(queue, Command::Verdict(verdict)),
         }
     }
 }

@@ -1,10 +1,7 @@
 //! The mail that a core has written and not yet sent.
 
-use smallvec::SmallVec;
-
-use super::{Command, Delivery, Event, Mail, Outcome, Publish, Receipt, Reply, Requester};
-use crate::base::{ChannelId, CoreId, QueueId};
-use crate::message::Batch;
+use super::{Command, Event, Mail, Outcome, Petition, Reply};
+use crate::base::{ChannelId, ConsumerId, CoreId, QueueId};
 use crate::topology::Request;
 
 pub struct Outbox {
@@ -69,37 +66,31 @@ impl Outbox {
         self.event(channel, Event::Reply(reply));
     }
 
-    pub fn request(&mut self, request: Request, from: Requester) {
-        self.send(CoreId::SEQUENCER, Mail::Request(Box::new(request), from));
+    /// Sends mail to the channel or the queue that it names.
+    pub fn post(&mut self, mail: Mail) {
+        match mail {
+            Mail::Event(channel, event) => self.event(channel, event),
+            Mail::Command(queue, _) => self.send(queue.core(self.cores()), mail),
+            _ => unreachable!("other mail names no core"),
+        }
     }
 
-    /// Gives back messages that have nobody to go to.
-    pub fn bounce(&mut self, delivery: &Delivery) {
-        self.command(
-            delivery.queue,
-            Command::Settle { span: delivery.span(), outcome: Outcome::Returned, consumer: None },
-        );
+    pub fn request(&mut self, request: Request, answer: Option<(ChannelId, Reply)>) {
+        self.send(CoreId::SEQUENCER, Mail::Request(Box::new(Petition { request, answer })));
     }
-}
 
-impl Publish {
-    /// Shares a batch out: one publish for each core that owns some of `queues`.
-    #[inline]
-    pub fn for_each_core(
-        queues: &[QueueId],
-        cores: usize,
-        (batch, persistent): (Batch, bool),
-        receipt: Option<Receipt>,
-        mut each: impl FnMut(CoreId, Self),
-    ) {
-        if let [queue] = queues {
-            let queues = SmallVec::from_buf_and_len([*queue; 2], 1);
-            return each(queue.core(cores), Self { queues, batch, persistent, receipt });
-        }
-        let mut sorted: SmallVec<[QueueId; 16]> = queues.into();
-        sorted.sort_by_key(|queue| queue.core(cores));
-        for share in sorted.chunk_by(|a, b| a.core(cores) == b.core(cores)) {
-            each(share[0].core(cores), Self { queues: share.into(), batch: batch.clone(), persistent, receipt });
-        }
+    /// Gives back the messages in an event that has nobody to go to, and says to which core.
+    pub fn bounce(&mut self, channel: ChannelId, event: &Event) -> Option<CoreId> {
+        let (delivery, consumer) = match event {
+            Event::Deliver { consumer, delivery } => (delivery, Some(ConsumerId { channel, serial: *consumer })),
+            Event::Reply(Reply::Got { delivery, .. }) => (delivery, None),
+            _ => return None,
+        };
+        Some(
+            self.command(
+                delivery.queue,
+                Command::Settle { span: delivery.span(), outcome: Outcome::Bounced, consumer },
+            ),
+        )
     }
 }

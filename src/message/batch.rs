@@ -17,6 +17,13 @@ impl Batch {
     /// The size at which a batch is closed. Only a batch of one message is much larger.
     pub const FULL_BYTES: usize = 64 * KIB;
 
+    pub fn of(envelope: &Envelope<'_>, body: &[u8]) -> Self {
+        let mut encoded = Vec::with_capacity(envelope.encoded_bytes() + body.len());
+        envelope.encode(body.len(), &mut encoded);
+        encoded.extend_from_slice(body);
+        Self::of_one(encoded)
+    }
+
     pub fn of_one(encoded: Vec<u8>) -> Self {
         let body_bytes = Message::first_of(&encoded).body().len() as u32;
         Self { bytes: encoded.into(), count: 1, body_bytes }

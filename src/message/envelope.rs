@@ -30,6 +30,11 @@ impl Envelope<'_> {
         FIXED_BYTES + names + self.properties.len() + self.annex.as_bytes().len()
     }
 
+    /// Changes the time of an encoded message.
+    pub fn restamp(encoded: &mut [u8], time: Time) {
+        encoded[8..16].copy_from_slice(&time.0.to_le_bytes());
+    }
+
     /// Appends the start of a message. It is whole once `body_bytes` more have been appended.
     #[inline]
     pub fn encode(&self, body_bytes: usize, out: &mut Vec<u8>) {

@@ -56,6 +56,8 @@ pub enum Failure {
         super::layout::FORMAT_VERSION
     )]
     NewerFormat { path: PathBuf, found: u32 },
+    #[error("the stored definitions hold something that this leveret does not know; use a newer leveret")]
+    Definitions,
 }
 
 /// Names the step and the file in an I/O error.

@@ -18,6 +18,7 @@ mod record;
 mod recovery;
 mod repair;
 mod salvage;
+mod seek;
 mod segments;
 mod tuning;
 mod upkeep;

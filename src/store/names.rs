@@ -10,7 +10,7 @@ use super::layout::LogDir;
 use super::record::LaneKey;
 use crate::base::{Name, QueueId, hasher};
 use crate::message::{Batch, BatchBuilder, Envelope};
-use crate::topology::{Change, QueueDef, Topology};
+use crate::topology::{Change, QueueDef, Setting, Topology, VhostDef};
 use crate::wire::{TableBuf, Value};
 
 pub const TOPOLOGY_LANE: LaneKey = LaneKey { queue: QueueId::TOPOLOGY, number: 0 };
@@ -43,7 +43,8 @@ impl Names {
     fn apply(&mut self, change: &Change) {
         // The record that added the vhost may be among the lost ones.
         if let Some(vhost) = change.vhost().filter(|vhost| self.topology.vhost(vhost).is_err()) {
-            self.topology.apply(&Change::AddVhost(vhost.clone()));
+            let def = VhostDef { name: vhost.clone(), ..VhostDef::default() };
+            self.topology.apply(&Change::Set(Setting::Vhost(def.into())));
         }
         self.topology.apply(change);
         match change {

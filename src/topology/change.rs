@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::routing::Router;
-use super::{Binding, Destination, Exchange, ExchangeDef, ExchangeKind, ExchangeOptions, Queue, QueueDef};
-use super::{Topology, Vhost};
+use super::{Binding, Destination, Exchange, ExchangeDef, ExchangeKind, Queue, QueueDef};
+use super::{Key, Setting, Topology, Vhost, VhostDef};
 use crate::base::{Hasher, Map, Name, QueueId, Set};
 use crate::wire::TableBuf;
 
@@ -17,7 +17,8 @@ pub enum Change {
     Reset {
         queue_serial: u64,
     },
-    AddVhost(Name),
+    Set(Setting),
+    Clear(Key),
     AddExchange(Arc<ExchangeDef>),
     RemoveExchange {
         vhost: Name,
@@ -44,9 +45,13 @@ const PREDECLARED: [(&str, ExchangeKind, bool); 7] = [
 ];
 
 impl Change {
+    pub fn is_removal(&self) -> bool {
+        matches!(self, Self::Clear(_) | Self::RemoveExchange { .. } | Self::RemoveQueue { .. } | Self::Unbind(_))
+    }
+
     pub fn vhost(&self) -> Option<&Name> {
         match self {
-            Self::Reset { .. } | Self::AddVhost(_) => None,
+            Self::Reset { .. } | Self::Set(_) | Self::Clear(_) => None,
             Self::AddExchange(def) => Some(&def.vhost),
             Self::AddQueue(def) => Some(&def.vhost),
             Self::RemoveExchange { vhost, .. } | Self::RemoveQueue { vhost, .. } => Some(vhost),
@@ -66,9 +71,8 @@ impl Topology {
             (Change::Reset { queue_serial }, _) => {
                 *self = Self { queue_serial: *queue_serial, ..Self::new(cores, hasher) }
             }
-            (Change::AddVhost(name), _) => {
-                self.vhosts.entry(name.clone()).or_insert_with(|| Vhost::new(name, hasher));
-            }
+            (Change::Set(setting), _) => self.apply_setting(setting.key(), Some(setting)),
+            (Change::Clear(key), _) => self.apply_setting(key.clone(), None),
             (_, None) => {}
             (Change::AddExchange(def), Some(vhost)) => {
                 vhost.add_exchange(def.clone());
@@ -115,26 +119,27 @@ impl Topology {
     /// The changes that build the durable part of this topology from any state.
     pub fn snapshot(&self) -> Vec<Change> {
         let mut changes = vec![Change::Reset { queue_serial: self.queue_serial }];
+        changes.extend(self.settings.values().cloned().map(Change::Set));
         for vhost in self.vhosts.values() {
             let declared = vhost.exchanges.values().filter(|exchange| !is_predeclared(&exchange.def.name));
-            changes.push(Change::AddVhost(vhost.name.clone()));
             changes.extend(declared.map(|exchange| Change::AddExchange(exchange.def.clone())));
-            changes.extend(vhost.queues.values().map(|queue| Change::AddQueue(queue.def.clone())));
-            changes.extend(vhost.exchanges.values().flat_map(|exchange| &exchange.outbound).cloned().map(Change::Bind));
+            changes.extend(vhost.queues().cloned().map(Change::AddQueue));
+            changes.extend(vhost.bindings().cloned().map(Change::Bind));
         }
         changes.retain(|change| self.is_durable(change));
         changes
     }
 }
 
-fn is_predeclared(name: &[u8]) -> bool {
+/// Whether every virtual host has an exchange of this name.
+pub fn is_predeclared(name: &[u8]) -> bool {
     PREDECLARED.iter().any(|(known, ..)| known.as_bytes() == name)
 }
 
 impl Vhost {
-    fn new(name: &Name, hasher: Hasher) -> Self {
-        let mut vhost =
-            Self { name: name.clone(), exchanges: Map::with_hasher(hasher.clone()), queues: Map::with_hasher(hasher) };
+    pub(super) fn new(def: &Arc<VhostDef>, hasher: Hasher) -> Self {
+        let (name, exchanges, queues) = (&def.name, Map::with_hasher(hasher.clone()), Map::with_hasher(hasher));
+        let mut vhost = Self { name: name.clone(), def: def.clone(), policies: Vec::new(), exchanges, queues };
         for (exchange, kind, internal) in PREDECLARED {
             vhost.add_exchange(Arc::new(ExchangeDef {
                 vhost: name.clone(),
@@ -152,8 +157,8 @@ impl Vhost {
 
     fn add_exchange(&mut self, def: Arc<ExchangeDef>) {
         let hasher = self.exchanges.hasher();
-        let options = ExchangeOptions::of(&def).unwrap_or_default();
-        let kind = options.delayed_kind.filter(|_| def.kind == ExchangeKind::Delayed).unwrap_or(def.kind);
+        let options = self.exchange_options(&def);
+        let kind = options.routing_kind(&def);
         let exchange = Exchange {
             options,
             router: Router::new(kind, hasher.clone()),

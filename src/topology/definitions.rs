@@ -19,7 +19,7 @@ pub enum ExchangeKind {
 }
 
 impl ExchangeKind {
-    const NAMES: [(Self, &'static str); 6] = [
+    pub const NAMES: [(Self, &'static str); 6] = [
         (Self::Direct, "direct"),
         (Self::Fanout, "fanout"),
         (Self::Topic, "topic"),
@@ -124,13 +124,23 @@ impl QueueDef {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Destination {
     Queue(Name),
     Exchange(Name),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+impl Destination {
+    /// What it is, and its name.
+    pub fn parts(&self) -> (&'static str, &[u8]) {
+        match self {
+            Self::Queue(name) => ("queue", name),
+            Self::Exchange(name) => ("exchange", name),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Binding {
     pub vhost: Name,
     pub source: Name,

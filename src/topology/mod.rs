@@ -1,27 +1,36 @@
 //! Virtual hosts, exchanges, bindings and the directory of queues. Every core routes from a replica of
 //! its own, which changes only by applying the sequencer's ordered [`Change`]s.
 
+mod access;
 mod arguments;
 mod change;
 mod definitions;
+mod policy;
 mod request;
 mod routing;
+mod settings;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use access::{Access, Identity, Right, Seat};
 pub use arguments::{ExchangeOptions, Overflow, QueueOptions, QueueType, RetryKind, values};
-pub use change::Change;
+pub use change::{Change, is_predeclared};
 pub use definitions::{Binding, Destination, ExchangeDef, ExchangeKind, QueueDef, Resource};
+pub use policy::{Applied, ApplyTo, Policy, PolicyKind, is_inert};
 pub use request::Request;
 pub use routing::{DELAY_HEADER, Routes, delay_ms};
 use routing::{Router, Target};
+pub use settings::{Component, Hashing, Key, Limit, Parameter, Password, Pattern, Permission, Setting};
+pub use settings::{TopicPermission, User, VhostDef};
 
-use crate::base::{ConnectionId, Hasher, Map, Name, QueueId, Set};
+use crate::base::{ConnectionId, CoreId, Hasher, Map, Name, QueueId, Set};
 use crate::wire::{Code, Error};
 
 #[derive(Clone)]
 pub struct Topology {
     vhosts: Map<Name, Vhost>,
+    settings: BTreeMap<Key, Setting>,
     /// The highest serial of any queue so far.
     queue_serial: u64,
     /// How many queues each core owns.
@@ -31,6 +40,9 @@ pub struct Topology {
 #[derive(Clone)]
 pub struct Vhost {
     name: Name,
+    def: Arc<VhostDef>,
+    /// Highest priority first.
+    policies: Vec<Arc<Policy>>,
     exchanges: Map<Name, Exchange>,
     queues: Map<Name, Queue>,
 }
@@ -54,7 +66,7 @@ struct Queue {
 
 impl Topology {
     pub fn new(cores: usize, hasher: Hasher) -> Self {
-        Self { vhosts: Map::with_hasher(hasher), queue_serial: 0, load: vec![0; cores] }
+        Self { vhosts: Map::with_hasher(hasher), settings: BTreeMap::new(), queue_serial: 0, load: vec![0; cores] }
     }
 
     pub fn vhost(&self, name: &[u8]) -> Result<&Vhost, Error> {
@@ -62,21 +74,52 @@ impl Topology {
         self.vhosts.get(name).ok_or_else(missing)
     }
 
+    pub fn vhosts(&self) -> impl Iterator<Item = &Vhost> {
+        self.vhosts.values()
+    }
+
     pub fn queues(&self) -> impl Iterator<Item = &Arc<QueueDef>> {
-        self.vhosts.values().flat_map(|vhost| vhost.queues.values().map(|queue| &queue.def))
+        self.vhosts().flat_map(Vhost::queues)
+    }
+
+    pub fn queue_count(&self, core: CoreId) -> u64 {
+        self.load[core.index()].into()
     }
 
     pub fn exchanges(&self) -> impl Iterator<Item = &Arc<ExchangeDef>> {
-        self.vhosts.values().flat_map(|vhost| vhost.exchanges.values().map(|exchange| &exchange.def))
-    }
-
-    /// The options that are in force on a queue.
-    pub fn queue_options(&self, def: &QueueDef) -> QueueOptions {
-        QueueOptions::of(def).unwrap_or_default()
+        self.vhosts().flat_map(Vhost::exchanges)
     }
 }
 
 impl Vhost {
+    pub fn def(&self) -> &Arc<VhostDef> {
+        &self.def
+    }
+
+    pub fn queues(&self) -> impl ExactSizeIterator<Item = &Arc<QueueDef>> {
+        self.queues.values().map(|queue| &queue.def)
+    }
+
+    pub fn exchanges(&self) -> impl ExactSizeIterator<Item = &Arc<ExchangeDef>> {
+        self.exchanges.values().map(|exchange| &exchange.def)
+    }
+
+    pub fn bindings(&self) -> impl Iterator<Item = &Arc<Binding>> {
+        self.exchanges.values().flat_map(|exchange| &exchange.outbound)
+    }
+
+    pub fn bindings_from(&self, exchange: &[u8]) -> impl Iterator<Item = &Arc<Binding>> {
+        self.exchanges.get(exchange).into_iter().flat_map(|exchange| &exchange.outbound)
+    }
+
+    pub fn bindings_to(&self, destination: &Destination) -> impl Iterator<Item = &Arc<Binding>> {
+        let inbound = match destination {
+            Destination::Queue(name) => self.queues.get(name).map(|queue| &queue.inbound),
+            Destination::Exchange(name) => self.exchanges.get(name).map(|exchange| &exchange.inbound),
+        };
+        inbound.into_iter().flatten()
+    }
+
     pub fn find_queue(&self, name: &[u8]) -> Option<&Arc<QueueDef>> {
         self.queues.get(name).map(|queue| &queue.def)
     }

@@ -6,13 +6,18 @@ use super::routing::Router;
 use super::{
     Binding, Change, Destination, ExchangeDef, ExchangeKind, ExchangeOptions, QueueDef, QueueOptions, Resource,
 };
-use super::{Topology, Vhost};
+use super::{Key, Limit, QueueType, Setting, Topology, Vhost, VhostDef};
 use crate::base::{ConnectionId, Name, QueueId, Slot, stable_hash};
-use crate::wire::{Code, Error};
+use crate::wire::{Code, Error, Value};
 
 #[derive(Clone, Debug)]
 pub enum Request {
+    /// Adds a virtual host, and leaves one that exists as it is.
     AddVhost(Name),
+    Set(Setting),
+    Clear(Key),
+    /// Meets all of these, in order, or none.
+    All(Vec<Request>),
     DeclareExchange(Arc<ExchangeDef>),
     DeleteExchange {
         vhost: Name,
@@ -36,7 +41,13 @@ impl Topology {
     /// The changes that meet a request, which are none if things are as it asks already.
     pub fn decide(&self, request: &Request) -> Result<Vec<Change>, Error> {
         let change = match request {
-            Request::AddVhost(name) => self.vhost(name).is_err().then(|| Change::AddVhost(name.clone())),
+            Request::AddVhost(name) => {
+                let def = VhostDef { name: name.clone(), ..VhostDef::default() };
+                self.vhost(name).is_err().then(|| Change::Set(Setting::Vhost(def.into())))
+            }
+            Request::Set(setting) => self.decide_set(setting)?,
+            Request::Clear(key) => return self.decide_clear(key),
+            Request::All(requests) => return self.rehearse(requests).map_err(|(_, error)| error),
             Request::DeclareExchange(def) => self.declare_exchange(def)?,
             Request::DeleteExchange { vhost, name, if_unused } => {
                 self.vhost(vhost)?.delete_exchange(name, *if_unused)?
@@ -54,6 +65,18 @@ impl Topology {
             }
         };
         Ok(change.into_iter().collect())
+    }
+
+    /// The changes that meet all the requests, or the index of the first that cannot be met, and why.
+    pub fn rehearse<'a>(&self, requests: impl IntoIterator<Item = &'a Request>) -> Result<Vec<Change>, (usize, Error)> {
+        let (mut scratch, mut all) = (self.clone(), Vec::new());
+        for (index, request) in requests.into_iter().enumerate() {
+            for change in scratch.decide(request).map_err(|error| (index, error))? {
+                scratch.apply(&change);
+                all.push(change);
+            }
+        }
+        Ok(all)
     }
 
     fn remove_queue_if(&self, vhost: &Name, name: &Name, is_meant: impl Fn(&QueueDef) -> bool) -> Option<Change> {
@@ -74,10 +97,22 @@ impl Topology {
     }
 
     fn declare_queue(&self, def: &QueueDef) -> Result<Option<Change>, Error> {
-        if let Some(current) = self.vhost(&def.vhost)?.find_queue(&def.name) {
-            return current.check_equivalent(def).map(|()| None);
+        let vhost = self.vhost(&def.vhost)?;
+        let typed = vhost.with_default_type(def);
+        if let Some(current) = vhost.find_queue(&def.name) {
+            // The queue may be older than the default.
+            let as_typed = typed.is_some_and(|typed| current.check_equivalent(&typed).is_ok());
+            return if as_typed { Ok(None) } else { current.check_equivalent(def).map(|()| None) };
         }
+        let def = typed.as_ref().unwrap_or(def);
         QueueOptions::of(def)?;
+        if let Some(most) = self.limit(Limit::VhostQueues, &def.vhost).filter(|most| vhost.queues.len() as u64 >= *most)
+        {
+            return Err(Code::PreconditionFailed.because(format_args!(
+                "cannot declare queue '{}': queue limit in vhost '{}' ({most}) is reached",
+                def.name, def.vhost
+            )));
+        }
         let id = QueueId::new(self.queue_serial + 1, self.place(def));
         Ok(Some(Change::AddQueue(Arc::new(QueueDef { id, ..def.clone() }))))
     }
@@ -110,6 +145,17 @@ fn check_ends_are_named(binding: &Binding) -> Result<(), Error> {
 }
 
 impl Vhost {
+    /// The queue with this virtual host's default type, if it names none and can be of that type.
+    fn with_default_type(&self, def: &QueueDef) -> Option<QueueDef> {
+        let kind = self.def.default_queue_type;
+        if kind == QueueType::Classic || def.arguments.as_table().get("x-queue-type").is_some() {
+            return None;
+        }
+        let mut typed = def.clone();
+        typed.arguments.push("x-queue-type", Value::Text(kind.to_string().as_bytes()));
+        QueueOptions::of(&typed).is_ok().then_some(typed)
+    }
+
     fn delete_exchange(&self, name: &Name, if_unused: bool) -> Result<Option<Change>, Error> {
         check_not_default(name)?;
         let resource = Resource::exchange(&self.name, name);

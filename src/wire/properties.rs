@@ -57,4 +57,10 @@ properties! {
 impl Properties<'_> {
     /// The delivery mode of a message that must survive a restart.
     pub const PERSISTENT: u8 = 2;
+
+    /// Looks at the flags of encoded properties only.
+    #[inline]
+    pub fn has_expiration(encoded: &[u8]) -> bool {
+        encoded.first().is_some_and(|high_flags| high_flags & 1 != 0)
+    }
 }

@@ -254,6 +254,10 @@ impl TableBuf {
         Table(&self.0)
     }
 
+    pub fn copy_from(&mut self, table: Table<'_>) {
+        table.0.clone_into(&mut self.0);
+    }
+
     pub fn push(&mut self, name: impl AsRef<[u8]>, value: Value<'_>) {
         let mut writer = Writer::new(&mut self.0);
         name.as_ref().write(&mut writer);

@@ -1,5 +1,5 @@
-//! The arguments of queues and exchanges. Each is defined once, in a table that validation, equivalence and
-//! the options all read. Arguments that are not in a table are kept and have no effect.
+//! The arguments of queues and exchanges. Each is defined once, in a table that validation, equivalence,
+//! policies and the options all read. Arguments that are not in a table are kept and have no effect.
 
 mod exchange;
 mod queue;
@@ -9,7 +9,7 @@ pub use exchange::{ExchangeOptions, HashedProperty};
 pub use queue::{Overflow, QueueOptions, QueueType, RetryKind};
 
 use super::{ExchangeDef, QueueDef, Resource};
-use crate::wire::{Error, Table, Value};
+use crate::wire::{Error, Table, TableBuf, Value};
 
 /// One argument: its name, and how its value gets into the options `T`, or why it cannot.
 struct Argument<T> {
@@ -17,6 +17,82 @@ struct Argument<T> {
     /// The types of queue that take it. All types of exchange take every exchange argument.
     takers: &'static [QueueType],
     set: fn(&mut T, Value<'_>) -> Result<(), String>,
+    policy: ByPolicy,
+}
+
+/// What a policy can do about an argument.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum ByPolicy {
+    /// Supply it where it is missing.
+    Supplied,
+    /// Supply it, or lower it.
+    Capped,
+    /// Nothing, because it shapes the object for life.
+    Fixed,
+}
+
+impl<T> Argument<T> {
+    const fn capped(self) -> Self {
+        Self { policy: ByPolicy::Capped, ..self }
+    }
+
+    const fn fixed(self) -> Self {
+        Self { policy: ByPolicy::Fixed, ..self }
+    }
+
+    fn policy_key(&self) -> &'static str {
+        self.name.strip_prefix("x-").unwrap_or(self.name)
+    }
+
+    /// Whether `value` takes the place of one that comes first. A negative limit is no limit.
+    fn overrides(&self, value: Value<'_>, first: Value<'_>) -> bool {
+        let size = |value: Value<'_>| value.integer().map(|it| it as u64).or_else(|| values::interval(value).ok());
+        self.policy == ByPolicy::Capped && size(value) < size(first)
+    }
+}
+
+/// Whether a policy may give `value` for `key`.
+pub(super) fn check_policy_entry(key: &[u8], value: Value<'_>) -> Result<(), String> {
+    fn check<T: Default>(known: &[Argument<T>], key: &str, value: Value<'_>) -> Option<Result<(), String>> {
+        known.iter().find(|it| it.policy_key() == key).map(|argument| match argument.policy {
+            ByPolicy::Fixed => Err("it can be given only when declaring".to_owned()),
+            _ => (argument.set)(&mut T::default(), value),
+        })
+    }
+    let key = String::from_utf8_lossy(key);
+    let verdict = check(queue::ARGUMENTS, &key, value).or_else(|| check(exchange::ARGUMENTS, &key, value));
+    let unknown = || {
+        let keys = queue::ARGUMENTS.iter().map(Argument::policy_key);
+        let keys = keys.chain(exchange::ARGUMENTS.iter().map(Argument::policy_key));
+        Err(format!("it is not a policy setting{}", crate::base::suggestion(&key, keys)))
+    };
+    verdict.unwrap_or_else(unknown).map_err(|reason| format!("invalid key '{key}': {reason}"))
+}
+
+/// The entries of both definitions. Where both have a key, `first` wins, unless `second` has a lower limit.
+pub(super) fn merge_policies(first: Table<'_>, second: Table<'_>) -> TableBuf {
+    let winner = |(key, value)| {
+        let argument = queue::ARGUMENTS.iter().find(|it| it.policy_key().as_bytes() == key);
+        (key, second.get(key).filter(|other| argument.is_some_and(|it| it.overrides(*other, value))).unwrap_or(value))
+    };
+    first.iter().map(winner).chain(second.iter().filter(|(key, _)| first.get(key).is_none())).collect()
+}
+
+/// Adds what a policy says to the `options` that the arguments `given` have made.
+fn apply_policy<'a, T: 'a>(
+    known: impl Iterator<Item = &'a Argument<T>>,
+    options: &mut T,
+    given: Table<'_>,
+    policy: Table<'_>,
+) {
+    for argument in known {
+        if let Some(value) = policy.get(argument.policy_key())
+            && given.get(argument.name).is_none_or(|own| argument.overrides(value, own))
+        {
+            // The value was checked when the policy was set.
+            (argument.set)(options, value).ok();
+        }
+    }
 }
 
 pub(super) fn check_queues_equivalent(asked: &QueueDef, current: &QueueDef) -> Result<(), Error> {

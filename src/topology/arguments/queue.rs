@@ -2,15 +2,18 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use self::QueueType::{Classic, Quorum, Stream};
 use super::values::{at_least, flag, integer, interval, name, one_of, within};
-use super::{Argument, parse};
+use super::{Argument, ByPolicy, apply_policy, parse};
 use crate::base::Name;
 use crate::base::limits::QUORUM_DELIVERY_LIMIT;
 use crate::topology::QueueDef;
-use crate::wire::{Code, Error, Value};
+use crate::wire::{Code, Error, Table, Value};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum QueueType {
     #[default]
     Classic,
@@ -87,38 +90,41 @@ pub struct QueueOptions {
 type Set = fn(&mut QueueOptions, Value<'_>) -> Result<(), String>;
 
 const fn argument(name: &'static str, takers: &'static [QueueType], set: Set) -> Argument<QueueOptions> {
-    Argument { name, takers, set }
+    Argument { name, takers, set, policy: ByPolicy::Supplied }
 }
 
 const ALL: &[QueueType] = &[Classic, Quorum, Stream];
 const QUEUES: &[QueueType] = &[Classic, Quorum];
 
 pub(super) const ARGUMENTS: &[Argument<QueueOptions>] = &[
-    argument("x-queue-type", ALL, |to, value| one_of(value, TYPES).map(|it| to.kind = it)),
-    argument("x-message-ttl", QUEUES, |to, value| at_least(0, value).map(|it| to.message_ttl_ms = Some(it))),
-    argument("x-expires", QUEUES, |to, value| at_least(1, value).map(|it| to.expires_ms = Some(it))),
-    argument("x-max-length", QUEUES, |to, value| at_least(0, value).map(|it| to.max_length = Some(it))),
-    argument("x-max-length-bytes", ALL, |to, value| at_least(0, value).map(|it| to.max_length_bytes = Some(it))),
-    argument("x-max-age", ALL, |to, value| interval(value).map(|it| to.max_age_ms = Some(it))),
+    argument("x-queue-type", ALL, |to, value| one_of(value, TYPES).map(|it| to.kind = it)).fixed(),
+    argument("x-message-ttl", QUEUES, |to, value| at_least(0, value).map(|it| to.message_ttl_ms = Some(it))).capped(),
+    argument("x-expires", QUEUES, |to, value| at_least(1, value).map(|it| to.expires_ms = Some(it))).capped(),
+    argument("x-max-length", QUEUES, |to, value| at_least(0, value).map(|it| to.max_length = Some(it))).capped(),
+    argument("x-max-length-bytes", ALL, |to, value| at_least(0, value).map(|it| to.max_length_bytes = Some(it)))
+        .capped(),
+    argument("x-max-age", ALL, |to, value| interval(value).map(|it| to.max_age_ms = Some(it))).capped(),
     argument("x-overflow", QUEUES, |to, value| one_of(value, OVERFLOWS).map(|it| to.overflow = Some(it))),
     argument("x-dead-letter-exchange", QUEUES, |to, value| name(value).map(|it| to.dead_letter_exchange = Some(it))),
     argument("x-dead-letter-routing-key", QUEUES, |to, value| name(value).map(|it| to.dead_letter_key = Some(it))),
     argument("x-max-priority", &[Classic], |to, value| {
         within(value, 0..=255).map(|it| to.max_priority = Some(it as u8))
-    }),
+    })
+    .fixed(),
     argument("x-queue-mode", &[Classic], |_, value| one_of(value, &[("default", ()), ("lazy", ())])),
     argument("x-single-active-consumer", QUEUES, |to, value| {
         flag(value).map(|it| to.single_active_consumer = Some(it))
     }),
-    argument("x-consumer-timeout", ALL, |to, value| at_least(1, value).map(|it| to.consumer_timeout_ms = Some(it))),
-    argument("x-delivery-limit", QUEUES, |to, value| integer(value).map(|it| to.delivery_limit = Some(it))),
+    argument("x-consumer-timeout", ALL, |to, value| at_least(1, value).map(|it| to.consumer_timeout_ms = Some(it)))
+        .capped(),
+    argument("x-delivery-limit", QUEUES, |to, value| integer(value).map(|it| to.delivery_limit = Some(it))).capped(),
     argument("x-delayed-retry-type", QUEUES, |to, value| one_of(value, RETRY_KINDS).map(|it| to.retry = it)),
     argument("x-delayed-retry-min", QUEUES, |to, value| at_least(0, value).map(|it| to.retry_min_ms = Some(it))),
     argument("x-delayed-retry-max", QUEUES, |to, value| at_least(0, value).map(|it| to.retry_max_ms = Some(it))),
     argument("x-delayed-retry-multiplier", QUEUES, |to, value| factor(value).map(|it| to.retry_multiplier = Some(it))),
     argument("x-message-deduplication", QUEUES, |to, value| flag(value).map(|it| to.deduplicate = it)),
-    argument("x-cache-ttl", QUEUES, |to, value| at_least(1, value).map(|it| to.cache_ttl_ms = Some(it))),
-    argument("x-cache-size", QUEUES, |to, value| at_least(1, value).map(|it| to.cache_size = Some(it))),
+    argument("x-cache-ttl", QUEUES, |to, value| at_least(1, value).map(|it| to.cache_ttl_ms = Some(it))).capped(),
+    argument("x-cache-size", QUEUES, |to, value| at_least(1, value).map(|it| to.cache_size = Some(it))).capped(),
     argument("x-group-header", QUEUES, |to, value| name(value).map(|it| to.group_header = Some(it))),
 ];
 
@@ -153,6 +159,19 @@ impl QueueOptions {
             }
             None => Ok(options),
         }
+    }
+
+    /// These options, which are those of `def`, with what a policy adds for this type of queue.
+    pub(in crate::topology) fn under(mut self, def: &QueueDef, policy: Table<'_>) -> Self {
+        let kind = self.kind;
+        apply_policy(
+            ARGUMENTS.iter().filter(|it| it.takers.contains(&kind)),
+            &mut self,
+            def.arguments.as_table(),
+            policy,
+        );
+        self.group_header.take_if(|_| self.max_priority.is_some_and(|max| max > 0));
+        self
     }
 
     fn contradiction(&self) -> Option<(&'static str, &'static str)> {

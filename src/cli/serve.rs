@@ -1,0 +1,116 @@
+//! `leveret serve`: starts the broker, and stops it on a signal.
+
+use std::io::IsTerminal;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use bytesize::ByteSize;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use tracing_subscriber::EnvFilter;
+
+use super::values::{Cpus, Memory, address};
+use crate::base::limits::{CORES_MAX, MIB};
+use crate::runtime::disk::{Files, lock};
+use crate::runtime::{self, Clock, Cores, Monitor, Plan, machine};
+use crate::shard::{self, Settings, Shard};
+use crate::store::{self, Disk, Setup, Tuning};
+use crate::topology::{Hashing, Password};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where messages and definitions are kept
+    #[arg(long, value_name = "DIR", env = "LEVERET_DATA_DIR", default_value = "leveret-data")]
+    data_dir: PathBuf,
+    /// How many cores to run [default: one for each CPU that affinity and the cgroup quota allow]
+    #[arg(long, value_name = "N", env = "LEVERET_CORES", value_parser = clap::value_parser!(u16).range(1..=CORES_MAX as i64))]
+    cores: Option<u16>,
+    /// The CPUs to pin the cores to, such as 0-3,8
+    #[arg(long, value_name = "LIST", env = "LEVERET_CPUS")]
+    cpus: Option<Cpus>,
+    /// Where to listen for AMQP
+    #[arg(long, value_name = "ADDR", env = "LEVERET_AMQP", default_value = "127.0.0.1:5672", value_parser = address)]
+    amqp: SocketAddr,
+    /// Block publishers above this much memory: a size, or a share of the host's or the cgroup's
+    #[arg(long, value_name = "SIZE", env = "LEVERET_MEMORY_LIMIT", default_value = "60%")]
+    memory_limit: Memory,
+    /// Block publishers below this much free disk space
+    #[arg(long, value_name = "SIZE", env = "LEVERET_DISK_FREE_LIMIT", default_value = "128MiB")]
+    disk_free_limit: ByteSize,
+    /// Never sleep: lower latency, for a whole CPU a core
+    #[arg(long, env = "LEVERET_BUSY_POLL", value_parser = clap::builder::BoolishValueParser::new())]
+    busy_poll: bool,
+    /// What to log: error, warn, info or debug
+    #[arg(long, value_name = "LEVEL", env = "LEVERET_LOG", default_value = "info")]
+    log: tracing::Level,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    start_logging(args.log);
+    let (cpus, count) = choose_cpus(&args)?;
+    machine::check_io_uring()?;
+    let sockets_max = machine::sockets_max(count);
+    let directory = args.data_dir.display();
+    Files::default()
+        .create_directory(&args.data_dir)
+        .with_context(|| format!("cannot create {directory}; give another --data-dir"))?;
+    let _lock = lock(&args.data_dir)
+        .with_context(|| format!("cannot use {directory}; stop that one or give another --data-dir"))?;
+    let amqp = runtime::bind(args.amqp, "--amqp")?;
+
+    let clock = Clock::start();
+    let shards = recover(&args, count, clock)?;
+    let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
+    let cores = Cores::start(shards, &Plan { cpus, busy_poll: args.busy_poll, clock, observer: Arc::new(drop) })?;
+    Monitor::start(&args.data_dir, args.memory_limit.0, args.disk_free_limit.0, cores.clone())?;
+    let address = amqp.local_addr()?;
+    runtime::listen(amqp, None, cores.clone(), sockets_max)?;
+    tracing::info!("listening on {address} for AMQP (cores: {count}, data: {directory})");
+
+    signals.forever().find(|signal| *signal != SIGHUP);
+    tracing::info!("stopping");
+    cores.stop();
+    Ok(())
+}
+
+fn start_logging(level: tracing::Level) {
+    let filter = EnvFilter::new(format!("error,leveret={level}"));
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).log_internal_errors(false);
+    logs.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).init();
+    // A core that has panicked takes its queues with it, so nothing may go on.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+}
+
+/// The CPUs, and how many cores to run on them.
+fn choose_cpus(args: &Args) -> anyhow::Result<(Vec<usize>, usize)> {
+    let allowed = machine::allowed_cpus()?;
+    let cpus = args.cpus.as_ref().map_or(&allowed, |cpus| &cpus.0);
+    let foreign = cpus.iter().find(|cpu| !allowed.contains(cpu));
+    ensure!(foreign.is_none(), "--cpus names CPU {}, and this process may use only {allowed:?}", foreign.unwrap_or(&0));
+    machine::confine_to(cpus)?;
+    let usable = std::thread::available_parallelism()?.get().min(CORES_MAX);
+    let count = args.cores.map_or(usable, usize::from);
+    if count > usable {
+        tracing::warn!("{count} cores share {usable} CPUs, which is slower than one core a CPU");
+    }
+    Ok((cpus.clone(), count))
+}
+
+fn recover(args: &Args, cores: usize, clock: Clock) -> anyhow::Result<Vec<Shard>> {
+    let (disk, secret) = (|| Box::new(Files::default()) as _, u32::from_le_bytes(machine::entropy()?));
+    let stores =
+        store::open(&Setup { root: &args.data_dir, disk: &disk, tuning: Tuning::for_cores(cores), secret }, cores)?;
+    let salt = machine::entropy()?;
+    let first = || shard::first_settings("/".into(), "guest".into(), Password::new(Hashing::Sha256, b"guest", salt));
+    let (seed, unfinished_bytes) = (u128::from_le_bytes(machine::entropy()?), args.memory_limit.0 as usize / 8 / cores);
+    Ok(shard::start(
+        stores,
+        &Settings { now: clock.now(), seed, unfinished_bytes: unfinished_bytes.max(MIB), first: &first },
+    )?)
+}

@@ -1,0 +1,99 @@
+//! Transactions. A commit makes the publishes durable first and the acks after, so a crash between the two repeats
+//! work and never loses it.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::Cx;
+use super::channel::{Channel, Then};
+use super::output::Kind;
+use crate::base::limits::TRANSACTION_BYTES_MAX;
+use crate::base::{CoreId, CoreSet};
+use crate::mail::{Mail, Outcome, Publish, Receipt, Reply, Sender, Verdict};
+use crate::message::Batch;
+use crate::wire::{Code, Error, Method};
+
+#[derive(Default)]
+pub struct Transaction {
+    pub publishes: BTreeMap<CoreId, Vec<Publish>>,
+    pub returns: Vec<Batch>,
+    pub settled: Vec<(Range<u64>, Outcome)>,
+    bytes: usize,
+    /// During a commit: how many cores have not answered, and whether any refused something.
+    open: usize,
+    refused: bool,
+}
+
+impl Transaction {
+    pub fn count(&mut self, bytes: usize) -> Result<(), Error> {
+        self.bytes += bytes;
+        if self.bytes > TRANSACTION_BYTES_MAX {
+            return Err(Code::PreconditionFailed
+                .because(format_args!("a transaction may publish {TRANSACTION_BYTES_MAX} bytes")));
+        }
+        Ok(())
+    }
+}
+
+impl Channel {
+    pub(super) fn handle_transaction(&mut self, method: Method<'_>, cx: &mut Cx<'_>) -> Result<(), Error> {
+        match (method, &mut self.transaction) {
+            (Method::TxSelect, _) if self.confirms.is_some() => {
+                return Err(Code::PreconditionFailed.because("cannot switch from confirm to tx mode"));
+            }
+            (Method::TxSelect, transaction) => {
+                transaction.get_or_insert_default();
+                self.answer(false, &Method::TxSelectOk, cx);
+            }
+            (_, None) => return Err(Code::PreconditionFailed.because("channel is not transactional")),
+            (Method::TxRollback, _) => {
+                self.roll_back();
+                self.answer(false, &Method::TxRollbackOk, cx);
+            }
+            (_, Some(transaction)) => {
+                transaction
+                    .returns
+                    .drain(..)
+                    .for_each(|batch| cx.link.output.messages(self.id.number, Kind::Returned, batch));
+                (transaction.open, transaction.bytes) = (transaction.publishes.len(), 0);
+                for (core, publishes) in std::mem::take(&mut transaction.publishes) {
+                    cx.desk
+                        .outbox
+                        .send(core, Mail::Commit(publishes, Receipt { to: Sender::Channel(self.id), first: 0 }));
+                }
+                if transaction.open > 0 { self.wait_for(Then::Settle) } else { self.commit_settlements(cx) }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn roll_back(&mut self) {
+        if let Some(transaction) = &mut self.transaction {
+            std::mem::take(&mut **transaction).settled.into_iter().for_each(|(tags, _)| self.unacked.open.insert(tags));
+        }
+    }
+
+    pub(super) fn handle_commit_verdict(&mut self, verdict: &Verdict, cx: &mut Cx<'_>) -> Result<(), Error> {
+        let Some(transaction) = &mut self.transaction else { return Ok(()) };
+        match verdict {
+            Verdict::Refused(_) => transaction.refused = true,
+            Verdict::Handled { .. } => transaction.open -= 1,
+        }
+        let partial = || Code::PreconditionFailed.because("partial tx completion: a queue or the disk is full");
+        match (transaction.open, transaction.refused) {
+            (0, true) => self.handle_reply(Reply::Failed(partial()), cx),
+            (0, false) => self.handle_reply(Reply::Done, cx),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn commit_settlements(&mut self, cx: &mut Cx<'_>) {
+        let (mut told, settled) =
+            (CoreSet::default(), self.transaction.as_mut().map(|it| std::mem::take(&mut it.settled)));
+        for (tags, outcome) in settled.into_iter().flatten() {
+            self.release_tags(tags, outcome, Some(&mut told), cx.desk);
+        }
+        self.raise_barriers(told, true, cx.desk);
+        self.answer_when_passed(&Method::TxCommitOk, cx);
+    }
+}

@@ -1,0 +1,139 @@
+//! The one task of a core: turns of its shard, and the waits between them.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+use std::task::Poll;
+use std::time::Duration;
+
+use glommio::timer::Timer;
+
+use super::cores::{Control, Observer};
+use super::jobs::{Helpers, Jobs};
+use super::mailbox::{Bell, Mailbox};
+use super::sockets::Sockets;
+use super::{Clock, fail, socket};
+use crate::base::Time;
+use crate::shard::Shard;
+
+/// glommio looks at its rings only when no task is runnable, and no yield brings that about. A timer does.
+const YIELD: Duration = Duration::from_nanos(300);
+
+/// What a core's thread is started with.
+pub struct Parts {
+    pub shard: Shard,
+    pub mailboxes: Vec<Mailbox>,
+    pub bell: Arc<Bell>,
+    pub controls: Receiver<Control>,
+    pub observer: Observer,
+    pub clock: Clock,
+    pub busy_poll: bool,
+}
+
+struct Reactor {
+    parts: Parts,
+    sockets: Sockets,
+    jobs: Jobs,
+    /// One that was taken to see whether there is any.
+    control: Option<Control>,
+    timer: (Time, Timer),
+    is_ending: bool,
+}
+
+/// Runs until it is told to end, and gives back a shard that awaits nothing.
+pub async fn run(parts: Parts, helpers: Helpers) -> Shard {
+    socket::wake_with(Some(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await));
+    let (sockets, jobs, timer) = (Sockets::new(), Jobs::new(helpers), (Time(0), Timer::new(Duration::ZERO)));
+    let mut reactor = Reactor { parts, sockets, jobs, control: None, timer, is_ending: false };
+    loop {
+        let next = reactor.turn();
+        if reactor.is_ending && !reactor.parts.shard.awaits_jobs() {
+            socket::wake_with(None);
+            return reactor.parts.shard;
+        }
+        match next.filter(|_| !reactor.parts.busy_poll) {
+            Some(time) => reactor.sleep_until(time).await,
+            None => reactor.poll_rings().await,
+        }
+    }
+}
+
+impl Reactor {
+    /// Says when the next turn is due without any input. `None` is at once.
+    fn turn(&mut self) -> Option<Time> {
+        let Parts { shard, mailboxes, controls, observer, clock, .. } = &mut self.parts;
+        let began_us = clock.now_us();
+        let now = Time(began_us / 1000);
+        shard.start_turn(now, began_us);
+        self.jobs.finish(shard, began_us);
+        for control in self.control.take().into_iter().chain(controls.try_iter().take(64)) {
+            match control {
+                Control::Accept(arrival) => self.sockets.add(arrival, shard),
+                Control::Run(run) => run(shard),
+                Control::End => self.is_ending = true,
+            }
+        }
+        if self.is_ending {
+            return Some(now.plus_ms(100));
+        }
+        for mailbox in mailboxes.iter_mut() {
+            let peer = mailbox.peer;
+            mailbox.receive().for_each(|mail| shard.receive_mail(peer, mail));
+        }
+        self.sockets.read(shard);
+        shard.finish_turn().unwrap_or_else(|failure| fail(failure));
+
+        self.jobs.start(shard, began_us);
+        shard.take_notices().for_each(&**observer);
+        let mut send_mail =
+            |shard: &mut Shard| mailboxes.iter_mut().fold(true, |all, it| it.send(shard.tray(it.peer)) & all);
+        send_mail(shard);
+        self.sockets.write(shard);
+        // Writing gives credit back.
+        let all_sent = send_mail(shard);
+        shard.stats().busy.add(0usize, clock.now_us() - began_us, now);
+        let next = shard.next_turn().filter(|_| !self.sockets.has_input());
+        next.map(|time| if all_sent { time } else { time.min(now.plus_ms(1)) })
+    }
+
+    async fn poll_rings(&mut self) {
+        poll_fn(|cx| Poll::Ready(self.jobs.poll(cx))).await;
+        let (mut timer, mut has_waited) = (Timer::new(YIELD), false);
+        poll_fn(|cx| {
+            if std::mem::replace(&mut has_waited, true) {
+                self.jobs.poll(cx);
+                return Poll::Ready(());
+            }
+            while Pin::new(&mut timer).poll(cx).is_ready() {
+                timer.reset(2 * YIELD);
+            }
+            Poll::Pending
+        })
+        .await;
+    }
+
+    async fn sleep_until(&mut self, time: Time) {
+        if std::mem::replace(&mut self.timer.0, time) != time {
+            self.timer.1.reset(self.parts.clock.until(time));
+        }
+        let mut has_slept = false;
+        poll_fn(|cx| {
+            self.parts.bell.announce_sleep(cx.waker());
+            self.control = self.control.take().or_else(|| self.parts.controls.try_recv().ok());
+            let has_mail = self.control.is_some() || self.parts.mailboxes.iter().any(Mailbox::has_mail);
+            let is_due = self.jobs.poll(cx) || Pin::new(&mut self.timer.1).poll(cx).is_ready();
+            if has_mail || is_due || self.sockets.has_input() {
+                return Poll::Ready(());
+            }
+            has_slept = true;
+            Poll::Pending
+        })
+        .await;
+        self.parts.bell.wake_up();
+        // Steady mail must not keep the sockets from being looked at.
+        if !has_slept {
+            self.poll_rings().await;
+        }
+    }
+}

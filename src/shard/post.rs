@@ -1,0 +1,69 @@
+//! Takes each piece of mail to its queue, its connection or the sequencer.
+
+use super::Shard;
+use crate::base::{ChannelId, ConnectionId, CoreId};
+use crate::mail::{Event, Mail, Notice, Reply};
+use crate::store::Position;
+use crate::topology::Request;
+
+impl Shard {
+    /// Takes what another core has sent, in order.
+    pub fn receive_mail(&mut self, from: CoreId, mail: impl IntoIterator<Item = Mail>) {
+        for mail in mail {
+            if self.deferred[from.index()].is_empty() && !self.is_early(&mail) {
+                self.handle(from, mail);
+            } else {
+                self.deferred[from.index()].push_back(mail);
+            }
+        }
+    }
+
+    fn is_early(&self, mail: &Mail) -> bool {
+        matches!(mail, Mail::Version(version) if *version > self.cx.desk.outbox.version())
+    }
+
+    pub(super) fn handle_own_mail(&mut self) {
+        let (core, mut mail) = (self.core(), std::mem::take(&mut self.own_mail));
+        while !self.tray(core).is_empty() {
+            std::mem::swap(self.tray(core), &mut mail);
+            mail.drain(..).for_each(|mail| self.handle(core, mail));
+        }
+        self.own_mail = mail;
+    }
+
+    fn handle(&mut self, from: CoreId, mail: Mail) {
+        let cx = &mut self.cx;
+        match mail {
+            Mail::Version(_) => {}
+            Mail::Publish(publish) => self.queues.publish(&publish, cx),
+            Mail::Commit(publishes, receipt) => self.queues.commit(&publishes, receipt, cx),
+            Mail::Command(queue, command) => self.queues.command(queue, command, cx),
+            Mail::Event(channel, event) if channel.connection == ConnectionId::HOST => {
+                let outcome = if let Event::Reply(Reply::Failed(error)) = event { Err(error) } else { Ok(()) };
+                cx.desk.notices.push(Notice::Answered { ticket: channel.serial, outcome });
+            }
+            Mail::Event(channel, event) => self.clients.handle_event(channel, event, &mut cx.desk),
+            Mail::Barrier { from, durable } => {
+                let position = if durable { cx.store.sync_all() } else { Position::default() };
+                cx.pledge(position, Mail::Event(from, Event::Passed));
+            }
+            Mail::Ping(connection) => self.pings.push(connection),
+            Mail::Pong(id) => drop(self.clients.with(id, |connection| connection.handle_pong(&mut cx.desk))),
+            Mail::Request(petition) => self.sequencer.as_mut().expect("requests go to its core").decide(*petition, cx),
+            Mail::Applied(version) => self.sequencer.as_mut().expect("acks go to its core").applied(from, version, cx),
+            Mail::Apply(changes) => {
+                self.apply(changes);
+                for from in CoreId::all(self.deferred.len()) {
+                    let deferred = std::mem::take(&mut self.deferred[from.index()]);
+                    self.receive_mail(from, deferred);
+                }
+            }
+        }
+    }
+
+    /// Asks for a change in the host's name, on the sequencer's core. [`Notice::Answered`] gives the outcome.
+    pub fn request(&mut self, request: Request, ticket: u32) {
+        let channel = ChannelId { connection: ConnectionId::HOST, number: 0, serial: ticket };
+        self.cx.desk.outbox.request(request, Some((channel, Reply::Done)));
+    }
+}
