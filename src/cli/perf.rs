@@ -16,7 +16,7 @@ pub struct Args {
     /// Named workloads, which flags override. With none, the flags alone describe the load
     #[arg(value_name = "WORKLOAD", value_parser = perf::workload_names())]
     workloads: Vec<String>,
-    /// The broker. The user and the password default to guest
+    /// The broker. The user and the password default to guest. For TLS: amqps://HOST?cacertfile=FILE
     // A string, because clap would repeat a URI that fails to parse, password and all.
     #[arg(long, env = "LEVERET_URI", hide_env_values = true, default_value = "amqp://127.0.0.1:5672/%2f")]
     uri: String,

@@ -7,19 +7,17 @@ use std::time::{Duration, Instant};
 use mio::net::TcpStream;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::{Error, Inbox, Incoming, Outbox, Uri};
-use crate::base::limits::FRAME_BYTES_MIN;
+use super::tls::Session;
+use super::{Error, Handshake, Inbox, Incoming, Outbox, Terms, Uri};
 use crate::wire::Method;
 
 pub struct Connection {
     /// Register this with an event loop.
     pub socket: TcpStream,
+    tls: Option<Box<Session>>,
     pub inbox: Inbox,
     pub outbox: Outbox,
-    pub frame_max: u32,
-    pub channel_max: u16,
-    /// The product and the version that the broker gave.
-    pub broker: String,
+    pub terms: Terms,
     timeout: Duration,
 }
 
@@ -30,29 +28,57 @@ impl Connection {
         for address in uri.address.to_socket_addrs()? {
             socket = socket.or_else(|_| std::net::TcpStream::connect_timeout(&address, timeout));
         }
-        let socket = socket?;
+        let mut socket = socket?;
         socket.set_nodelay(true)?;
+        socket.set_read_timeout(Some(timeout))?;
+        let tls = match uri.tls.as_ref().map(|options| Session::open(options, &mut socket)).transpose() {
+            Err(Error::Io(error)) if error.kind() == io::ErrorKind::WouldBlock => Err(Error::Timeout(timeout)),
+            other => other,
+        }?;
         socket.set_nonblocking(true)?;
         let mut connection = Self {
             socket: TcpStream::from_std(socket),
             inbox: Inbox::default(),
             outbox: Outbox::default(),
-            frame_max: FRAME_BYTES_MIN,
-            channel_max: 0,
-            broker: String::new(),
+            tls: tls.map(Box::new),
+            terms: Terms::default(),
             timeout,
         };
-        connection.handshake(uri).map(|()| connection)
+        connection.shake_hands(&Handshake::to(uri)).map(|()| connection)
+    }
+
+    fn shake_hands(&mut self, handshake: &Handshake<'_>) -> Result<(), Error> {
+        self.outbox.bytes.extend_from_slice(Handshake::GREETING);
+        loop {
+            match self.inbox.take()? {
+                Some((_, incoming)) if handshake.answer(&incoming, &mut self.terms, &mut self.outbox.bytes)? => {
+                    return Ok(());
+                }
+                Some(_) => {}
+                None => self.wait()?,
+            }
+        }
     }
 
     /// Reads once into the inbox, which must have been emptied. True if the socket may hold more.
     pub fn read(&mut self) -> Result<bool, Error> {
-        self.inbox.fill(&self.socket)
+        match &mut self.tls {
+            None => self.inbox.fill(&self.socket),
+            Some(session) => self.inbox.fill(session.over(&self.socket)),
+        }
+    }
+
+    /// Whether [`write`](Self::write) has anything to do.
+    pub fn has_output(&self) -> bool {
+        !self.outbox.is_empty() || self.tls.as_ref().is_some_and(|session| session.has_output())
     }
 
     /// Writes as much of the outbox as the socket takes. True if that was all of it.
     pub fn write(&mut self) -> Result<bool, Error> {
-        Ok(self.outbox.write_to(&self.socket)?)
+        Ok(match &mut self.tls {
+            None => self.outbox.write_to(&self.socket),
+            Some(session) => self.outbox.write_to(session.over(&self.socket)),
+        }?)
     }
 
     /// Writes the whole outbox.
@@ -66,7 +92,9 @@ impl Connection {
     /// Flushes, waits for the broker to send something, and reads it.
     pub fn wait(&mut self) -> Result<(), Error> {
         self.flush()?;
-        self.sleep_until(PollFlags::IN)?;
+        if !self.tls.as_ref().is_some_and(|session| session.has_input()) {
+            self.sleep_until(PollFlags::IN)?;
+        }
         self.read().map(drop)
     }
 

@@ -10,6 +10,8 @@ use crate::wire::{Malformed, MethodId};
 pub enum Error {
     #[error(transparent)]
     Io(#[from] io::Error),
+    #[error("{0:#}")]
+    Certificates(anyhow::Error),
     #[error("the broker hung up")]
     HungUp,
     #[error("the broker did not answer within {0:?}")]

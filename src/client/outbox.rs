@@ -58,7 +58,10 @@ impl Outbox {
         }
         self.bytes.clear();
         self.written = 0;
-        Ok(true)
+        match sink.flush() {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(false),
+            flushed => flushed.map(|()| true),
+        }
     }
 
     fn slices(&self) -> SmallVec<[IoSlice<'_>; SLICES_MAX]> {

@@ -15,7 +15,7 @@ pub fn rpc(plan: &Plan<'_>, audit: &mut Audit) -> anyhow::Result<Phase> {
     let party = |outgoing: usize| {
         let mut consumer = Consumer::open(plan, &[vec![1 - outgoing]])?;
         consumer.subscribe(false)?;
-        anyhow::Ok((Messages::new(plan, 0, 1, consumer.connection.frame_max, &[outgoing])?, consumer))
+        anyhow::Ok((Messages::new(plan, 0, 1, consumer.connection.terms.frame_max, &[outgoing])?, consumer))
     };
     let ((mut requests, mut requester), (mut replies, mut responder)) = (party(0)?, party(1)?);
     let phase = repeat(plan, audit, |trace| {

@@ -56,7 +56,11 @@ impl<'a> Plan<'a> {
         let uri = &self.target.uri;
         let mut connection =
             Connection::open(uri, self.settings.timeout).with_context(|| format!("cannot connect to {uri}"))?;
-        ensure!(channels <= connection.channel_max.into(), "the broker allows {} channels", connection.channel_max);
+        ensure!(
+            channels <= connection.terms.channel_max.into(),
+            "the broker allows {} channels",
+            connection.terms.channel_max
+        );
         (1..=channels as u16).try_for_each(|channel| connection.call(channel, &Method::ChannelOpen))?;
         Ok(connection)
     }

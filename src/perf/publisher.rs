@@ -66,7 +66,7 @@ impl Publisher {
                 connection.call(channel, &Method::TxSelect)?;
             }
             let lane = index * settings.channels + lanes.len();
-            let messages = Messages::new(plan, lane, channel, connection.frame_max, routes)?;
+            let messages = Messages::new(plan, lane, channel, connection.terms.frame_max, routes)?;
             let schedule = (settings.rate > 0).then(|| {
                 let gap_ns = 1e9 / f64::from(settings.rate);
                 Schedule { first_ns: lane as f64 * gap_ns, interval_ns: settings.lanes() as f64 * gap_ns }

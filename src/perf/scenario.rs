@@ -22,7 +22,7 @@ const LINGER: Duration = Duration::from_millis(50);
 pub fn run(target: &Target, workload: &str, settings: &Settings) -> anyhow::Result<Vec<Row>> {
     let plan = Plan::new(target, workload, settings);
     let (mut topology, mut audit) = (Topology::open(&plan)?, Audit::new(settings));
-    let broker = topology.connection.broker.clone();
+    let broker = topology.connection.terms.broker.clone();
     let phases = play(&plan, &mut audit, &mut topology);
     let cleaned = topology.delete_all().with_context(|| format!("cannot delete {} and its kin", plan.queue(0)));
     let mut rows: Vec<_> = phases?.into_iter().map(|phase| Row::new(phase, &broker, settings)).collect();

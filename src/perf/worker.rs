@@ -106,7 +106,7 @@ struct Link<'a> {
 impl Link<'_> {
     fn write(&mut self) -> anyhow::Result<bool> {
         let connection = self.role.connection();
-        let ready = self.writable && !connection.outbox.is_empty();
+        let ready = self.writable && connection.has_output();
         if ready {
             self.writable = connection.write()?;
         }
@@ -134,7 +134,7 @@ impl<'a> Worker<'a> {
         let (token, socket) = (Token(self.links.len()), &mut role.connection().socket);
         self.poll.registry().register(socket, token, Interest::READABLE | Interest::WRITABLE)?;
         self.publishing |= matches!(role, Role::Publisher(_));
-        self.links.push(Link { role, readable: false, writable: true, hung_up: false });
+        self.links.push(Link { role, readable: true, writable: true, hung_up: false });
         Ok(())
     }
 

@@ -48,11 +48,18 @@ pub fn provider() -> Arc<CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
-fn read_certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+pub fn read_certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     let read = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let certificates = read.with_context(|| format!("cannot read certificates from {}", path.display()))?;
     ensure!(!certificates.is_empty(), "{} holds no certificate in PEM form", path.display());
     Ok(certificates)
+}
+
+pub fn read_key(path: &Path) -> anyhow::Result<PrivateKeyDer<'static>> {
+    let key = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    // The parser's error would quote from the file.
+    let key = PrivateKeyDer::from_pem_slice(&key).ok();
+    key.with_context(|| format!("{} holds no unencrypted private key in PEM form", path.display()))
 }
 
 pub fn read_authorities(path: &Path) -> anyhow::Result<RootCertStore> {
@@ -66,10 +73,7 @@ impl TlsFiles {
     fn load(&self) -> anyhow::Result<Loaded> {
         let (chain, [certificate, key_file]) =
             (read_certificates(&self.certificate)?, [&self.certificate, &self.key].map(|it| it.display()));
-        let key = std::fs::read(&self.key).with_context(|| format!("cannot read {key_file}"))?;
-        // The parser's error would quote from the file.
-        let key = PrivateKeyDer::from_pem_slice(&key).ok();
-        let key = key.with_context(|| format!("{key_file} holds no unencrypted private key in PEM form"))?;
+        let key = read_key(&self.key)?;
         let leaf = Certificate::from_der(&chain[0]).with_context(|| format!("{certificate} is malformed"))?;
         let expiry = SystemTime::UNIX_EPOCH + leaf.tbs_certificate().validity().not_after.to_unix_duration();
         let config = |verifier| {

@@ -14,7 +14,7 @@ mod socket;
 mod sockets;
 mod tls;
 
-pub use certificates::{LoginFrom, Tls, TlsFiles, provider, read_authorities};
+pub use certificates::{LoginFrom, Tls, TlsFiles, provider, read_authorities, read_certificates, read_key};
 pub use clock::Clock;
 pub use cores::{Cores, Observer, Plan};
 pub use listener::{bind, listen};
