@@ -28,4 +28,8 @@ pub mod client;
 
 pub mod perf;
 
+pub mod admin;
+
+pub mod ctl;
+
 pub mod cli;

@@ -1,26 +1,30 @@
 //! `leveret serve`: starts the broker, and stops it on a signal.
 
 use std::io::IsTerminal;
-use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
+use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tracing_subscriber::EnvFilter;
 
-use super::values::{Cpus, Memory, address};
+use super::first_start;
+use super::listeners::{self, Listeners};
+use super::values::{Cpus, Memory};
+use crate::admin::{self, Admin};
 use crate::base::limits::{CORES_MAX, MIB};
 use crate::runtime::disk::{Files, lock};
-use crate::runtime::{self, Clock, Cores, Monitor, Plan, machine};
+use crate::runtime::{self, Clock, Cores, Monitor, Plan, Tls, machine};
 use crate::shard::{self, Settings, Shard};
 use crate::store::{self, Disk, Setup, Tuning};
-use crate::topology::{Hashing, Password};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// A TOML file whose keys are these flags. Variables and flags override it
+    #[arg(long, value_name = "FILE", env = "LEVERET_CONFIG")]
+    pub config: Option<PathBuf>,
     /// Where messages and definitions are kept
     #[arg(long, value_name = "DIR", env = "LEVERET_DATA_DIR", default_value = "leveret-data")]
     data_dir: PathBuf,
@@ -30,9 +34,6 @@ pub struct Args {
     /// The CPUs to pin the cores to, such as 0-3,8
     #[arg(long, value_name = "LIST", env = "LEVERET_CPUS")]
     cpus: Option<Cpus>,
-    /// Where to listen for AMQP
-    #[arg(long, value_name = "ADDR", env = "LEVERET_AMQP", default_value = "127.0.0.1:5672", value_parser = address)]
-    amqp: SocketAddr,
     /// Block publishers above this much memory: a size, or a share of the host's or the cgroup's
     #[arg(long, value_name = "SIZE", env = "LEVERET_MEMORY_LIMIT", default_value = "60%")]
     memory_limit: Memory,
@@ -45,6 +46,10 @@ pub struct Args {
     /// What to log: error, warn, info or debug
     #[arg(long, value_name = "LEVEL", env = "LEVERET_LOG", default_value = "info")]
     log: tracing::Level,
+    #[command(flatten)]
+    listeners: listeners::Args,
+    #[command(flatten)]
+    first_start: first_start::Args,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -58,21 +63,53 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         .with_context(|| format!("cannot create {directory}; give another --data-dir"))?;
     let _lock = lock(&args.data_dir)
         .with_context(|| format!("cannot use {directory}; stop that one or give another --data-dir"))?;
-    let amqp = runtime::bind(args.amqp, "--amqp")?;
+    let bound = args.listeners.bind()?;
+    let (listeners, announcements) = bound.describe();
+    let Listeners { amqp, amqps, http, https, metrics, tls } = bound;
 
     let clock = Clock::start();
     let shards = recover(&args, count, clock)?;
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
-    let cores = Cores::start(shards, &Plan { cpus, busy_poll: args.busy_poll, clock, observer: Arc::new(drop) })?;
-    Monitor::start(&args.data_dir, args.memory_limit.0, args.disk_free_limit.0, cores.clone())?;
-    let address = amqp.local_addr()?;
-    runtime::listen(amqp, None, cores.clone(), sockets_max)?;
-    tracing::info!("listening on {address} for AMQP (cores: {count}, data: {directory})");
+    let admin = Admin::new(shards[0].topology().clone());
+    let cores = Cores::start(shards, &Plan { cpus, busy_poll: args.busy_poll, clock, observer: admin.observer() })?;
+    let monitor = Monitor::start(&args.data_dir, args.memory_limit.0, args.disk_free_limit.0, cores.clone())?;
+    let (data_dir, definitions) = (std::path::absolute(&args.data_dir)?, args.first_start.definitions);
+    let setup = admin::Setup {
+        cores: cores.clone(),
+        monitor,
+        data_dir,
+        tls: tls.clone(),
+        listeners,
+        http,
+        https,
+        metrics,
+        definitions,
+    };
+    let _admin = admin.start(setup).inspect_err(|_| cores.stop())?;
+    for (listener, tls) in [(amqp, None), (amqps, tls.clone())] {
+        listener.map(|listener| runtime::listen(listener, tls, cores.clone(), sockets_max)).transpose()?;
+    }
+    tracing::info!("{} (cores: {count}, data: {directory})", announcements[0]);
+    announcements[1..].iter().for_each(|line| tracing::info!("{line}"));
+    tell_systemd(NotifyState::Ready);
 
-    signals.forever().find(|signal| *signal != SIGHUP);
+    signals.forever().take_while(|signal| *signal == SIGHUP).for_each(|_| reload(tls.as_deref()));
+    tell_systemd(NotifyState::Stopping);
     tracing::info!("stopping");
     cores.stop();
     Ok(())
+}
+
+fn tell_systemd(state: NotifyState<'_>) {
+    sd_notify::notify(&[state]).unwrap_or_else(|error| tracing::warn!("cannot notify the service manager: {error}"));
+}
+
+fn reload(tls: Option<&Tls>) {
+    match tls.map(Tls::reload) {
+        Some(Ok(())) => tracing::info!("reloaded the certificates"),
+        Some(Err(error)) => tracing::error!("keeping the old certificates: {error:#}"),
+        None => tracing::info!("there are no certificates to reload"),
+    }
 }
 
 fn start_logging(level: tracing::Level) {
@@ -107,7 +144,7 @@ fn recover(args: &Args, cores: usize, clock: Clock) -> anyhow::Result<Vec<Shard>
     let stores =
         store::open(&Setup { root: &args.data_dir, disk: &disk, tuning: Tuning::for_cores(cores), secret }, cores)?;
     let salt = machine::entropy()?;
-    let first = || shard::first_settings("/".into(), "guest".into(), Password::new(Hashing::Sha256, b"guest", salt));
+    let first = || args.first_start.request(salt);
     let (seed, unfinished_bytes) = (u128::from_le_bytes(machine::entropy()?), args.memory_limit.0 as usize / 8 / cores);
     Ok(shard::start(
         stores,

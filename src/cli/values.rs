@@ -17,6 +17,20 @@ pub fn address(text: &str) -> Result<SocketAddr, String> {
     found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "the host has no address".into())
 }
 
+/// An address to listen on, or `off`.
+#[derive(Clone, Copy)]
+pub struct Listen(pub Option<SocketAddr>);
+
+impl FromStr for Listen {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        // YAML and TOML turn a bare `off` into a boolean, or lead people to write one.
+        let is_off = ["off", "false"].iter().any(|word| text.trim().eq_ignore_ascii_case(word));
+        (!is_off).then(|| address(text)).transpose().map(Self)
+    }
+}
+
 /// A list in the kernel's form, such as `0-3,8`.
 #[derive(Clone)]
 pub struct Cpus(pub Vec<usize>);

@@ -1,0 +1,140 @@
+//! The options that every list takes: a filter by name, sorting, paging and a choice of columns.
+
+use std::cmp::Ordering;
+
+use serde_json::{Value, json};
+
+use super::call::{Call, Failure, Reply, json, json_bytes};
+use crate::topology::Pattern;
+
+const PAGE_SIZE_DEFAULT: usize = 100;
+const PAGE_SIZE_MAX: usize = 500;
+
+/// A list between its two steps. In between, the caller can fetch details of only the items that are left.
+pub struct Listing<'a> {
+    call: &'a Call,
+    /// The page's number and size.
+    page: Option<(usize, usize)>,
+    /// The field to sort by, if that needs the details.
+    sort: Option<&'a str>,
+    total: usize,
+    filtered: usize,
+}
+
+impl<'a> Listing<'a> {
+    /// Drops the items that cannot be in the answer. They come in their default order.
+    pub fn narrow<T>(call: &'a Call, items: &mut Vec<T>, name: impl Fn(&T) -> &[u8]) -> Result<Self, Failure> {
+        let total = items.len();
+        if let Some(filter) = call.query.get("name").filter(|filter| !filter.is_empty()) {
+            let filter = if call.flag("use_regex") { filter.into() } else { fancy_regex::escape(filter) };
+            let filter = Pattern::new(&format!("(?i){filter}"))?;
+            items.retain(|item| filter.matches(name(item)));
+        }
+        let sort = call.query.get("sort").map(String::as_str).filter(|field| !field.is_empty());
+        let by_name = sort == Some("name") && items.iter().any(|item| !name(item).is_empty());
+        let listing = Self { call, page: page(call)?, sort: sort.filter(|_| !by_name), total, filtered: items.len() };
+        if by_name {
+            items.sort_by(|a, b| name(a).cmp(name(b)));
+        }
+        if listing.sort.is_none() {
+            listing.cut(items)?;
+        }
+        Ok(listing)
+    }
+
+    /// Whether the answer shows, or is sorted by, this field or a part of it.
+    pub fn needs(&self, field: &str) -> bool {
+        let is_shown =
+            self.call.query.get("columns").is_none_or(|columns| columns.is_empty() || columns.contains(field));
+        is_shown || self.sort.is_some_and(|sort| sort.starts_with(field))
+    }
+
+    fn cut<T>(&self, items: &mut Vec<T>) -> Result<(), Failure> {
+        if self.call.flag("sort_reverse") {
+            items.reverse();
+        }
+        if let Some((page, size)) = self.page {
+            let (start, len) = ((page - 1).saturating_mul(size), self.filtered);
+            if page > 1 && start >= len {
+                return Err(format!("Page out of range, page: {page} page size: {size}, len: {len}").into());
+            }
+            items.drain(..start.min(items.len()));
+            items.truncate(size);
+        }
+        Ok(())
+    }
+
+    /// Items are rendered one at a time, since all of them at once would take many times the answer's size.
+    pub fn finish<T>(self, items: &[T], render: impl Fn(&T) -> Value) -> Reply {
+        let mut items: Vec<_> = items.iter().map(|item| (Value::Null, item)).collect();
+        if let Some(field) = self.sort {
+            let pointer = format!("/{}", field.replace('.', "/"));
+            for (key, item) in &mut items {
+                *key = render(item).pointer_mut(&pointer).map(Value::take).unwrap_or_default();
+            }
+            items.sort_by(|a, b| compare(&a.0, &b.0));
+            self.cut(&mut items)?;
+        }
+        let mut out = Vec::new();
+        if let Some((page, size)) = self.page {
+            let counts = json!({
+                "filtered_count": self.filtered, "item_count": items.len(), "page": page,
+                "page_count": self.filtered.div_ceil(size), "page_size": size, "total_count": self.total,
+            });
+            out.extend(counts.to_string().trim_end_matches('}').bytes().chain(*b",\"items\":"));
+        }
+        let rendered = items.iter().map(|(_, item)| columns(self.call, render(item)));
+        serde::Serializer::collect_seq(&mut serde_json::Serializer::new(&mut out), rendered)
+            .map_err(Failure::unavailable)?;
+        out.extend(self.page.map(|_| b'}'));
+        json_bytes(out)
+    }
+}
+
+/// Answers with a list that is complete already.
+pub fn list(call: &Call, mut items: Vec<Value>) -> Reply {
+    let listing = Listing::narrow(call, &mut items, |item| item["name"].as_str().unwrap_or_default().as_bytes())?;
+    listing.finish(&items, Value::clone)
+}
+
+/// Answers with one object, if there is one.
+pub fn one(call: &Call, item: Option<Value>) -> Reply {
+    json(&columns(call, item.ok_or_else(Failure::not_found)?))
+}
+
+fn page(call: &Call) -> Result<Option<(usize, usize)>, String> {
+    let Some(page) = call.query.get("page") else { return Ok(None) };
+    let size = call.query.get("page_size").map_or(Ok(PAGE_SIZE_DEFAULT), |size| size.parse());
+    match (page.parse(), size) {
+        (Ok(page @ 1..), Ok(size @ 1..=PAGE_SIZE_MAX)) => Ok(Some((page, size))),
+        _ => Err(format!("'page' must be at least 1, and 'page_size' from 1 to {PAGE_SIZE_MAX}")),
+    }
+}
+
+fn compare(a: &Value, b: &Value) -> Ordering {
+    let number = |value: &Value| value.as_f64().or(value.as_bool().map(f64::from)).unwrap_or(f64::NEG_INFINITY);
+    number(a).total_cmp(&number(b)).then_with(|| a.as_str().cmp(&b.as_str()))
+}
+
+fn columns(call: &Call, mut item: Value) -> Value {
+    if let Some(wanted) = call.query.get("columns").filter(|wanted| !wanted.is_empty()) {
+        keep(&mut item, &wanted.split(',').collect::<Vec<_>>());
+    }
+    item
+}
+
+/// Keeps the fields that the dotted `paths` lead to.
+fn keep(value: &mut Value, paths: &[&str]) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| keep(item, paths)),
+        Value::Object(fields) => fields.retain(|name, field| {
+            let inner: Vec<_> = paths.iter().filter_map(|path| path.strip_prefix(name)?.strip_prefix('.')).collect();
+            let is_whole = paths.contains(&name.as_str());
+            if !is_whole && !inner.is_empty() {
+                keep(field, &inner);
+            }
+            is_whole || !inner.is_empty()
+        }),
+        _ => {}
+    }
+}

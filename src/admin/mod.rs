@@ -1,0 +1,141 @@
+//! The management API and the metrics. They run on one side thread, read the topology from a replica of their own,
+//! and ask the cores for the rest.
+
+mod api;
+mod auth;
+mod broker;
+mod call;
+mod convert;
+mod definitions;
+mod fields;
+mod forms;
+mod host;
+mod link;
+mod listing;
+mod metrics;
+mod operator;
+mod passwords;
+mod replica;
+mod routes;
+mod server;
+mod totals;
+
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use anyhow::Context;
+use tokio::runtime::Runtime;
+use tokio::sync::mpsc;
+
+pub use self::auth::Tag;
+pub use self::broker::Listener;
+use self::broker::{Broker, Login, Notices};
+pub use self::convert::joined;
+use self::definitions::{Import, Mode};
+pub use self::fields::decode;
+pub use self::operator::OperatorSocket;
+pub use self::routes::{ROUTES, Route};
+pub use self::server::Stream;
+use crate::runtime::{Cores, Monitor, Observer, Tls};
+use crate::topology::Topology;
+
+/// Slow hashes and imports run on at most this many threads.
+const HELPERS_MAX: usize = 4;
+
+/// What the admin thread serves, and what it tells of.
+pub struct Setup {
+    pub cores: Cores,
+    pub monitor: Monitor,
+    pub data_dir: PathBuf,
+    pub tls: Option<Arc<Tls>>,
+    /// All of the broker's, those for AMQP too.
+    pub listeners: Vec<Listener>,
+    pub http: Option<TcpListener>,
+    pub https: Option<TcpListener>,
+    pub metrics: Option<TcpListener>,
+    /// A file to import before anybody is served.
+    pub definitions: Option<PathBuf>,
+}
+
+/// The admin thread before it runs. The cores need its observer first.
+pub struct Admin {
+    notices: Arc<Notices>,
+    logins: mpsc::UnboundedReceiver<Login>,
+}
+
+/// Takes the operator's socket away when it is dropped.
+pub struct Running(OperatorSocket);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.remove();
+    }
+}
+
+impl Admin {
+    /// `topology` is the one that the cores start with.
+    pub fn new(topology: Topology) -> Self {
+        let (sender, logins) = mpsc::unbounded_channel();
+        Self { notices: Notices::new(topology, sender).into(), logins }
+    }
+
+    pub fn observer(&self) -> Observer {
+        let notices = self.notices.clone();
+        Arc::new(move |notice| notices.hear(notice))
+    }
+
+    pub fn start(mut self, setup: Setup) -> anyhow::Result<Running> {
+        let Setup { cores, monitor, data_dir, tls, listeners, http, https, metrics, definitions } = setup;
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        let runtime = builder.enable_all().max_blocking_threads(HELPERS_MAX).thread_name("admin-helper").build()?;
+        let socket = OperatorSocket::in_directory(&data_dir)?;
+        let (node, started, notices) = (host::node_name(), Instant::now(), self.notices);
+        let (passwords, trends) = Default::default();
+        let broker =
+            Arc::new(Broker { node, started, data_dir, listeners, tls, passwords, trends, cores, monitor, notices });
+        if let Some(path) = definitions {
+            import_at_start(&runtime, &broker, &path).with_context(|| format!("cannot import {}", path.display()))?;
+        }
+
+        let (api, entered) = (routes::router(broker.clone()), runtime.enter());
+        let sites = [
+            (http, None, api.clone()),
+            (https, broker.tls.clone(), api.clone()),
+            (metrics, None, metrics::router(broker.clone())),
+        ];
+        for (listener, tls, router) in sites {
+            let Some(listener) = listener else { continue };
+            listener.set_nonblocking(true)?;
+            tokio::spawn(server::serve_network(listener.try_into()?, tls, router));
+        }
+        match socket.bind() {
+            Ok(listener) => drop(tokio::spawn(server::serve_operator(listener, api))),
+            Err(error) => tracing::warn!("`leveret ctl --data-dir` will not work: cannot make its socket: {error}"),
+        }
+        let notices = broker.notices.clone();
+        tokio::spawn(async move { notices.replica.keep_up().await });
+        drop(entered);
+        let check_logins = async move {
+            while let Some(login) = self.logins.recv().await {
+                tokio::spawn(broker.clone().check_login(login));
+            }
+        };
+        std::thread::Builder::new().name("admin".into()).spawn(move || runtime.block_on(check_logins))?;
+        Ok(Running(socket))
+    }
+}
+
+fn import_at_start(runtime: &Runtime, broker: &Broker, path: &Path) -> anyhow::Result<()> {
+    let import = Import { mode: Mode::AtStart, vhost: None, author: None };
+    let report = runtime.block_on(import.run(broker, std::fs::read(path)?.into()))?;
+    report.without_effect.iter().for_each(|note| tracing::info!("no effect: {}", note.escape_debug()));
+    tracing::info!("imported {} ({} changes)", path.display(), report.changes.len());
+    Ok(())
+}
+
+/// A panic ends the process, so no lock is ever seen poisoned.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,222 @@
+//! Every route of the management API with the tag that it needs, and the one place where that is enforced.
+//! A route whose path has a `{vhost}` also needs permissions in that virtual host, or the administrator tag.
+
+use std::collections::BTreeMap;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{FromRequestParts, Query, RawPathParams, Request, State};
+use axum::http::{Method, StatusCode};
+use axum::routing::{MethodFilter, on};
+use axum::{Extension, Router};
+
+use super::api::{access, connections, exchanges, health, messages, overview, policies, queues};
+use super::auth::{Caller, Tag, refuse_other_sites};
+use super::broker::Broker;
+use super::call::{Call, Failure, Reply};
+use super::definitions;
+use super::server::Peer;
+use crate::base::limits::MIB;
+use crate::topology::PolicyKind::{Operator, Regular};
+
+/// Enough for the largest message in base64.
+const BODY_BYTES_MAX: usize = 32 * MIB;
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub struct Route {
+    pub method: Method,
+    /// What follows `/api/`.
+    pub path: &'static str,
+    pub tag: Tag,
+    handler: fn(Call) -> Pin<Box<dyn Future<Output = Reply> + Send>>,
+}
+
+macro_rules! routes {
+    ($($tag:ident { $($method:ident $path:literal $handler:path $([$argument:expr])?;)* })*) => {
+        pub static ROUTES: &[Route] = &[$($(Route {
+            method: Method::$method,
+            path: $path,
+            tag: Tag::$tag,
+            handler: |call| Box::pin($handler(call $(, $argument)?)),
+        },)*)*];
+    };
+}
+
+routes! {
+    Management {
+        GET "overview" overview::get;
+        GET "whoami" access::whoami;
+        GET "cluster-name" policies::get_cluster_name;
+        GET "extensions" overview::empty_list;
+        GET "vhosts" overview::list_vhosts;
+        GET "vhosts/{name}" overview::get_vhost;
+        GET "vhost-limits" access::list_vhost_limits;
+        GET "vhost-limits/{vhost}" access::list_vhost_limits;
+
+        GET "connections" connections::list;
+        GET "connections/{connection}" connections::get;
+        DELETE "connections/{connection}" connections::close;
+        GET "connections/{connection}/channels" connections::list_channels;
+        GET "connections/username/{user}" connections::list;
+        DELETE "connections/username/{user}" connections::close;
+        GET "vhosts/{name}/connections" connections::list;
+        GET "vhosts/{name}/channels" connections::list_channels;
+        GET "channels" connections::list_channels;
+        GET "channels/{channel}" connections::get_channel;
+        GET "consumers" connections::list_consumers;
+        GET "consumers/{vhost}" connections::list_consumers;
+
+        GET "exchanges" exchanges::list;
+        GET "exchanges/{vhost}" exchanges::list;
+        GET "exchanges/{vhost}/{name}" exchanges::get;
+        PUT "exchanges/{vhost}/{name}" exchanges::put;
+        DELETE "exchanges/{vhost}/{name}" exchanges::delete;
+        POST "exchanges/{vhost}/{name}/publish" messages::publish;
+        GET "exchanges/{vhost}/{source}/bindings/source" exchanges::list_bindings;
+        GET "exchanges/{vhost}/{exchange}/bindings/destination" exchanges::list_bindings;
+
+        GET "queues" queues::list;
+        GET "queues/detailed" queues::list;
+        GET "queues/{vhost}" queues::list;
+        GET "queues/{vhost}/{name}" queues::get;
+        PUT "queues/{vhost}/{name}" queues::put;
+        DELETE "queues/{vhost}/{name}" queues::delete;
+        DELETE "queues/{vhost}/{name}/contents" queues::purge;
+        POST "queues/{vhost}/{name}/get" messages::get;
+        GET "queues/{vhost}/{queue}/bindings" exchanges::list_bindings;
+
+        GET "bindings" exchanges::list_bindings;
+        GET "bindings/{vhost}" exchanges::list_bindings;
+        GET "bindings/{vhost}/e/{source}/q/{queue}" exchanges::list_bindings;
+        POST "bindings/{vhost}/e/{source}/q/{queue}" exchanges::bind;
+        GET "bindings/{vhost}/e/{source}/q/{queue}/{key}" exchanges::get_binding;
+        DELETE "bindings/{vhost}/e/{source}/q/{queue}/{key}" exchanges::unbind;
+        GET "bindings/{vhost}/e/{source}/e/{exchange}" exchanges::list_bindings;
+        POST "bindings/{vhost}/e/{source}/e/{exchange}" exchanges::bind;
+        GET "bindings/{vhost}/e/{source}/e/{exchange}/{key}" exchanges::get_binding;
+        DELETE "bindings/{vhost}/e/{source}/e/{exchange}/{key}" exchanges::unbind;
+
+        GET "policies" policies::list[Regular];
+        GET "policies/{vhost}" policies::list[Regular];
+        GET "operator-policies" policies::list[Operator];
+        GET "operator-policies/{vhost}" policies::list[Operator];
+
+        GET "aliveness-test/{vhost}" messages::aliveness_test;
+        GET "healthchecks/node" health::ok;
+        GET "healthchecks/node/{node}" health::ok;
+        GET "health/checks/alarms" health::alarms;
+        GET "health/checks/local-alarms" health::alarms;
+        GET "health/checks/virtual-hosts" health::ok;
+        GET "health/checks/is-in-service" health::ok;
+        GET "health/checks/ready-to-serve-clients" health::ok;
+        GET "health/checks/node-is-quorum-critical" health::ok;
+        GET "health/checks/port-listener/{port}" health::port_listener;
+        GET "health/checks/protocol-listener/{protocol}" health::protocol_listener;
+        GET "health/checks/certificate-expiration/{within}/{unit}" health::certificate_expiration;
+    }
+    Monitoring {
+        GET "nodes" overview::list_nodes;
+        GET "nodes/{node}" overview::get_node;
+        GET "nodes/{node}/memory" overview::get_memory;
+    }
+    Policymaker {
+        GET "policies/{vhost}/{name}" policies::get[Regular];
+        PUT "policies/{vhost}/{name}" policies::put[Regular];
+        DELETE "policies/{vhost}/{name}" policies::delete[Regular];
+        GET "operator-policies/{vhost}/{name}" policies::get[Operator];
+        GET "parameters" policies::list_parameters;
+        GET "parameters/{component}" policies::list_parameters;
+        GET "parameters/{component}/{vhost}" policies::list_parameters;
+        GET "parameters/{component}/{vhost}/{name}" policies::get_parameter;
+        PUT "parameters/{component}/{vhost}/{name}" policies::put_parameter;
+        DELETE "parameters/{component}/{vhost}/{name}" policies::delete_parameter;
+    }
+    Administrator {
+        GET "definitions" definitions::get;
+        POST "definitions" definitions::post;
+        GET "definitions/{vhost}" definitions::get;
+        POST "definitions/{vhost}" definitions::post;
+        GET "feature-flags" overview::feature_flags;
+        GET "deprecated-features" overview::empty_list;
+        GET "deprecated-features/used" overview::empty_list;
+        PUT "cluster-name" policies::put_cluster_name;
+        GET "global-parameters" policies::list_globals;
+        GET "global-parameters/{name}" policies::get_global;
+        PUT "global-parameters/{name}" policies::put_global;
+        DELETE "global-parameters/{name}" policies::delete_global;
+        PUT "operator-policies/{vhost}/{name}" policies::put[Operator];
+        DELETE "operator-policies/{vhost}/{name}" policies::delete[Operator];
+
+        PUT "vhosts/{name}" access::put_vhost;
+        DELETE "vhosts/{name}" access::delete_vhost;
+        POST "vhosts/{vhost}/deletion/protection" access::protect_vhost[true];
+        DELETE "vhosts/{vhost}/deletion/protection" access::protect_vhost[false];
+        GET "vhosts/{vhost}/permissions" access::list_permissions;
+        GET "vhosts/{vhost}/topic-permissions" access::list_topic_permissions;
+        PUT "vhost-limits/{vhost}/{name}" access::put_limit;
+        DELETE "vhost-limits/{vhost}/{name}" access::delete_limit;
+
+        GET "users" access::list_users;
+        GET "users/without-permissions" access::list_users_without_permissions;
+        POST "users/bulk-delete" access::delete_users;
+        GET "users/{name}" access::get_user;
+        PUT "users/{name}" access::put_user;
+        DELETE "users/{name}" access::delete_user;
+        GET "users/{user}/permissions" access::list_permissions;
+        GET "users/{user}/topic-permissions" access::list_topic_permissions;
+        GET "user-limits" access::list_user_limits;
+        GET "user-limits/{user}" access::list_user_limits;
+        PUT "user-limits/{user}/{name}" access::put_limit;
+        DELETE "user-limits/{user}/{name}" access::delete_limit;
+
+        GET "permissions" access::list_permissions;
+        GET "permissions/{vhost}/{user}" access::get_permission;
+        PUT "permissions/{vhost}/{user}" access::put_permission;
+        DELETE "permissions/{vhost}/{user}" access::delete_permission;
+        GET "topic-permissions" access::list_topic_permissions;
+        GET "topic-permissions/{vhost}/{user}" access::list_topic_permissions;
+        PUT "topic-permissions/{vhost}/{user}" access::put_topic_permission;
+        DELETE "topic-permissions/{vhost}/{user}" access::delete_topic_permissions;
+        DELETE "topic-permissions/{vhost}/{user}/{exchange}" access::delete_topic_permissions;
+    }
+}
+
+pub fn router(broker: Arc<Broker>) -> Router {
+    let add = |router: Router<_>, route: &'static Route| {
+        let method = MethodFilter::try_from(route.method.clone()).expect("routes use standard methods");
+        let handler = move |State(broker), Extension(peer), request| dispatch(route, broker, peer, request);
+        router.route(&format!("/api/{}", route.path), on(method, handler))
+    };
+    ROUTES.iter().fold(Router::new(), add).fallback(async || Failure::not_found()).with_state(broker)
+}
+
+async fn dispatch(route: &Route, broker: Arc<Broker>, peer: Peer, request: Request) -> Reply {
+    let (mut head, body) = request.into_parts();
+    refuse_other_sites(&head.method, &head.headers)?;
+    let caller = Caller::log_in(&broker, peer, &head.headers).await?;
+    caller.require(route.tag)?;
+
+    let parts = RawPathParams::from_request_parts(&mut head, &()).await.map_err(|error| error.body_text())?;
+    let path: BTreeMap<_, _> = parts.iter().map(|(part, text)| (part.to_owned(), text.to_owned())).collect();
+    if let Some((part, _)) = path.iter().find(|(part, text)| *part != "key" && text.len() > usize::from(u8::MAX)) {
+        return Err(format!("the {part} in the path is longer than 255 bytes").into());
+    }
+    if let Some(vhost) = path.get("vhost") {
+        let topology = broker.topology();
+        // Whether a virtual host exists is no business of one who could not enter it.
+        if !caller.may_enter(&topology, &vhost.as_str().into()) {
+            return Err(Failure::refused("User not authorised to access virtual host"));
+        }
+        topology.vhost(vhost.as_bytes()).map_err(|_| Failure::new(StatusCode::NOT_FOUND, "vhost_not_found"))?;
+    }
+    let Query(query) = Query::try_from_uri(&head.uri).map_err(|error| error.body_text())?;
+    let too_large =
+        || Failure::new(StatusCode::PAYLOAD_TOO_LARGE, format_args!("a body may have {BODY_BYTES_MAX} bytes"));
+    if axum::body::HttpBody::size_hint(&body).lower() > BODY_BYTES_MAX as u64 {
+        return Err(too_large());
+    }
+    let body = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, BODY_BYTES_MAX)).await;
+    let body = body.map_err(|error| Failure::new(StatusCode::REQUEST_TIMEOUT, error))?.map_err(|_| too_large())?;
+    (route.handler)(Call { broker, caller, path, query, headers: head.headers, body }).await
+}

@@ -1,0 +1,11 @@
+//! `leveret ctl`: rabbitmqctl's verbs over the management API.
+
+mod api;
+mod output;
+mod run;
+mod verbs;
+
+pub use api::{Api, Error, Target};
+pub use output::printable;
+pub use run::Session;
+pub use verbs::Verb;

@@ -1,0 +1,159 @@
+//! The verbs, with rabbitmqctl's names and order of arguments.
+
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct Columns {
+    /// Fields of the management API. A dot leads into a nested one
+    pub columns: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct PolicyArgs {
+    pub name: String,
+    pub pattern: String,
+    /// A JSON object, such as '{"max-length":1000}'
+    pub definition: String,
+    #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
+    pub priority: i64,
+    #[arg(long, default_value = "all", value_parser = ["all", "exchanges", "queues", "classic_queues", "quorum_queues", "streams"])]
+    pub apply_to: String,
+}
+
+#[derive(clap::Subcommand)]
+#[command(rename_all = "snake_case")]
+pub enum Verb {
+    /// Show the node, its listeners, its totals and its alarms
+    #[command(alias = "cluster_status")]
+    Status,
+    /// Succeed if every core answers
+    Ping,
+    /// Succeed if no alarm blocks publishers
+    #[command(alias = "check_local_alarms")]
+    CheckAlarms,
+
+    /// List the queues of a virtual host
+    ListQueues(Columns),
+    /// List the exchanges of a virtual host
+    ListExchanges(Columns),
+    /// List the bindings of a virtual host
+    ListBindings(Columns),
+    /// List the consumers of a virtual host
+    ListConsumers(Columns),
+    /// List connections
+    ListConnections(Columns),
+    /// List channels
+    ListChannels(Columns),
+    /// Remove a queue's ready messages
+    PurgeQueue { queue: String },
+    /// Delete a queue and its messages
+    DeleteQueue {
+        queue: String,
+        #[arg(long)]
+        if_empty: bool,
+        #[arg(long)]
+        if_unused: bool,
+    },
+    /// Close the connection of this name
+    CloseConnection { connection: String, reason: Option<String> },
+    /// Close every connection of a user
+    CloseAllUserConnections { name: String, reason: Option<String> },
+
+    /// List users
+    ListUsers(Columns),
+    /// Add a user. Without a password here, it is read from standard input
+    AddUser { name: String, new_password: Option<String> },
+    /// Delete a user and close their connections
+    DeleteUser { name: String },
+    /// Change a user's password. Without one here, it is read from standard input
+    ChangePassword { name: String, new_password: Option<String> },
+    /// Keep a user from logging in by password
+    ClearPassword { name: String },
+    /// Replace a user's tags
+    SetUserTags { name: String, tags: Vec<String> },
+    /// List the limits of users
+    ListUserLimits(Columns),
+    /// Set limits, such as '{"max-connections":10,"max-channels":100}'
+    SetUserLimits { name: String, definition: String },
+    /// Clear max-connections, max-channels or all
+    ClearUserLimits { name: String, limit: Option<String> },
+
+    /// List the permissions in a virtual host
+    ListPermissions(Columns),
+    /// List a user's permissions
+    ListUserPermissions { name: String },
+    /// Set a user's three patterns in a virtual host
+    SetPermissions { name: String, configure: String, write: String, read: String },
+    /// Keep a user out of a virtual host
+    ClearPermissions { name: String },
+    /// List the topic permissions in a virtual host
+    ListTopicPermissions(Columns),
+    /// Set the routing keys that a user may write and read on a topic exchange
+    SetTopicPermissions { name: String, exchange: String, write: String, read: String },
+    /// Clear a user's topic permissions, on one exchange or on all
+    ClearTopicPermissions { name: String, exchange: Option<String> },
+
+    /// List virtual hosts
+    ListVhosts(Columns),
+    /// Add a virtual host, or change what is given of one
+    #[command(alias = "update_vhost_metadata")]
+    AddVhost {
+        name: String,
+        #[arg(long)]
+        description: Option<String>,
+        #[arg(long)]
+        tags: Option<String>,
+        #[arg(long, value_parser = ["classic", "quorum", "stream"])]
+        default_queue_type: Option<String>,
+    },
+    /// Delete a virtual host with everything in it
+    DeleteVhost { name: String },
+    /// List the limits of a virtual host
+    ListVhostLimits(Columns),
+    /// Set limits, such as '{"max-connections":100,"max-queues":1000}'
+    SetVhostLimits { definition: String },
+    /// Clear the limits of a virtual host
+    ClearVhostLimits,
+    /// Copy a virtual host's publishes and deliveries to amq.rabbitmq.trace
+    TraceOn,
+    /// Stop that
+    TraceOff,
+
+    /// List the policies of a virtual host
+    ListPolicies(Columns),
+    /// Set a policy
+    SetPolicy(PolicyArgs),
+    /// Clear a policy
+    ClearPolicy { name: String },
+    /// List the operator policies of a virtual host
+    ListOperatorPolicies(Columns),
+    /// Set an operator policy
+    SetOperatorPolicy(PolicyArgs),
+    /// Clear an operator policy
+    ClearOperatorPolicy { name: String },
+    /// List the parameters of a virtual host
+    ListParameters(Columns),
+    /// Set a parameter to a JSON value
+    SetParameter { component: String, name: String, value: String },
+    /// Clear a parameter
+    ClearParameter { component: String, name: String },
+    /// List global parameters
+    ListGlobalParameters(Columns),
+    /// Set a global parameter to a JSON value
+    SetGlobalParameter { name: String, value: String },
+    /// Clear a global parameter
+    ClearGlobalParameter { name: String },
+    /// Set the name that the overview and the metrics show
+    SetClusterName { name: String },
+
+    /// Write definitions to a file, or to standard output for -
+    ExportDefinitions { file: PathBuf },
+    /// Import definitions from a file, or from standard input, whole or not at all
+    ImportDefinitions {
+        #[arg(default_value = "-")]
+        file: PathBuf,
+        /// Only list what would change, and what has no effect here
+        #[arg(long)]
+        dry_run: bool,
+    },
+}
