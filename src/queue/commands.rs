@@ -1,6 +1,7 @@
 //! What a queue does with the commands that channels send it, and how it ends.
 
 use super::consumers::Gate;
+use super::redrive::Flights;
 use super::{Context, Queue};
 use crate::base::{ChannelId, ConsumerId, Time};
 use crate::mail::{Command, Event, Mail, Reply, Subscription};
@@ -15,6 +16,7 @@ impl Queue {
             Command::Credit { consumer, bytes } => {
                 self.consumers.update(consumer, |it| it.credit_bytes += bytes as i64)
             }
+            Command::Verdict(verdict) if Flights::are_meant_by(&verdict) => self.land_redriven(verdict, cx),
             Command::Verdict(verdict) => self.forwarded(verdict, cx),
             Command::Spared => self.parked.take().into_iter().flatten().for_each(|command| self.handle(command, cx)),
             Command::Gate { consumer, gated } => {

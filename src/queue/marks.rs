@@ -68,6 +68,10 @@ impl Marks {
         self.by_end.range((lane, seq + 1)..=(lane, Seq::MAX)).next().map(|(_, mark)| *mark)
     }
 
+    pub fn at(&self, lane: LaneNumber, seq: Seq) -> Option<Mark> {
+        self.first_from(lane, seq).filter(|mark| mark.start <= seq)
+    }
+
     /// Where the messages that have returned as often as this one end, and how often that is.
     #[inline]
     pub fn returns_at(&self, lane: LaneNumber, seq: Seq) -> (Seq, u64) {

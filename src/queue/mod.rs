@@ -1,6 +1,7 @@
 //! A queue: which of its messages are ready, who gets them, and when they expire, die or come back. The store has
 //! the messages. Which ones a channel holds is that channel's business, and it settles them all in the end.
 
+mod browse;
 mod commands;
 mod consumers;
 mod context;
@@ -12,6 +13,7 @@ mod keys;
 mod limits;
 mod lines;
 mod marks;
+mod redrive;
 mod reroute;
 mod returns;
 mod schedule;
@@ -20,6 +22,7 @@ mod stream;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+pub use self::browse::{Browse, Glimpse, State};
 use self::consumers::Consumers;
 pub use self::context::Context;
 use self::context::{Cold, Lanes};
@@ -29,6 +32,8 @@ pub use self::intake::Intake;
 use self::keys::Keys;
 use self::lines::Lines;
 use self::marks::Marks;
+use self::redrive::Flights;
+pub use self::redrive::{Redrive, Redriven, Selection};
 use self::schedule::Schedule;
 use crate::base::{ChannelId, ConsumerId, LaneNumber, Time};
 use crate::mail::{Command, Span};
@@ -61,6 +66,15 @@ pub enum Next {
     Cold,
 }
 
+/// Where a [`Browse`] or a [`Redrive`] stands after a turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    Done,
+    More,
+    /// For the disk or for another queue.
+    Waiting,
+}
+
 pub struct Queue {
     def: Arc<QueueDef>,
     role: Role,
@@ -78,6 +92,7 @@ pub struct Queue {
     marks: Marks,
     schedule: Schedule,
     forwarder: Forwarder,
+    redriven: Option<Box<Flights>>,
     keys: Option<Box<Keys>>,
     groups: Option<Box<Groups>>,
     flow: FlowMeter,
@@ -98,6 +113,7 @@ impl Queue {
             marks: Marks::default(),
             schedule: Schedule::default(),
             forwarder: Forwarder::default(),
+            redriven: None,
             keys: None,
             groups: None,
             flow: FlowMeter::default(),

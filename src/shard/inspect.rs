@@ -3,8 +3,10 @@
 use super::Shard;
 use crate::base::{ConnectionId, CoreId, QueueId};
 use crate::connection::Connection;
+use crate::queue::{Browse, Progress, Redrive};
 use crate::stats::{ConnectionReport, CoreReport, QueueReport};
 use crate::topology::Topology;
+use crate::wire::Error;
 
 impl Shard {
     pub fn topology(&self) -> &Topology {
@@ -34,6 +36,16 @@ impl Shard {
     /// The age of the oldest message may take a read.
     pub fn queue_report(&mut self, id: QueueId, with_age: bool) -> Option<QueueReport> {
         self.queues.get(id).map(|queue| queue.report(with_age, &mut self.cx))
+    }
+
+    /// One turn of a browse. `None` if the queue is gone.
+    pub fn browse(&mut self, id: QueueId, browse: &mut Browse) -> Option<Progress> {
+        self.queues.get(id).map(|queue| queue.browse(browse, &mut self.cx))
+    }
+
+    /// One turn of a redrive. `None` if the queue is gone.
+    pub fn redrive(&mut self, id: QueueId, redrive: &mut Redrive) -> Option<Result<Progress, Error>> {
+        self.queues.stir(id).map(|queue| queue.redrive(redrive, &mut self.cx))
     }
 
     /// The connections that consume from a queue of this core.
