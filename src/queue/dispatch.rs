@@ -39,10 +39,8 @@ impl Queue {
             let (count_max, bytes_max) = (consumer.room().min(share), consumer.credit_bytes as usize);
             let flow = Flow::delivered(consumer.no_ack);
             if consumer.gate == Gate::Shut && count_max > 0 {
-                if self.head(cx)?.is_none() {
-                    break;
-                }
-                self.ask_permits(id, cx);
+                let Some(head) = self.head(cx)? else { break };
+                self.ask_permits(id, head, cx)?;
             } else if count_max == 0 {
                 self.consumers.rotate(|_| {});
             } else if let Some(delivery) = self.next_delivery(count_max, bytes_max, waited, cx)? {
@@ -56,10 +54,13 @@ impl Queue {
         Ok(())
     }
 
-    /// For the consumer whose turn it is.
-    pub(super) fn ask_permits(&mut self, consumer: ConsumerId, cx: &mut Context) {
+    /// For the consumer whose turn it is. Permits for a cold head would go back unused and be asked for again, and
+    /// again, before the turn ends and the fetch can start.
+    pub(super) fn ask_permits(&mut self, consumer: ConsumerId, head: Span, cx: &mut Context) -> Step {
+        cx.read(self.lines.line(head.lane).lane, head.seqs, 1)?;
         self.consumers.rotate(|it| it.gate = Gate::Asked);
         cx.desk.outbox.event(consumer.channel, Event::PermitsWanted { consumer: consumer.serial });
+        Ok(())
     }
 
     /// The ready messages that may go out next.

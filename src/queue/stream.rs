@@ -3,7 +3,7 @@
 use super::consumers::Gate;
 use super::{Context, Queue, Step};
 use crate::base::{Seq, Time};
-use crate::mail::{Delivery, Event, StreamOffset};
+use crate::mail::{Delivery, Event, Span, StreamOffset};
 use crate::stats::Flow;
 
 const OFFSET_HEADER: &[u8] = b"x-stream-offset";
@@ -45,8 +45,7 @@ impl Queue {
             return Ok(false);
         };
         if consumer.gate == Gate::Shut {
-            self.ask_permits(id, cx);
-            return Ok(true);
+            return self.ask_permits(id, Span { lane: 0, seqs }, cx).map(|()| true);
         }
         let (first, bytes_max) = (seqs.start, consumer.credit_bytes as usize);
         let batch = cx.read(self.lines.line(0).lane, first..seqs.end.min(first.saturating_add(room)), bytes_max)?;
