@@ -74,7 +74,7 @@ pub struct Cores {
 impl Cores {
     /// Returns when every core runs.
     pub fn start(shards: Vec<Shard>, plan: &Plan) -> io::Result<Self> {
-        let bells: Vec<Arc<Bell>> = shards.iter().map(|_| Arc::default()).collect();
+        let bells = shards.iter().map(|_| Bell::new()).collect::<io::Result<Vec<_>>>()?;
         let (senders, receivers): (Vec<_>, Vec<_>) = shards.iter().map(|_| channel()).unzip();
         let handle =
             |(controls, bell): (_, &Arc<Bell>)| Handle { controls, bell: bell.clone(), sockets: Arc::default() };

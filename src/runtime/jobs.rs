@@ -93,6 +93,10 @@ impl Jobs {
         }
     }
 
+    pub fn is_syncing(&self) -> bool {
+        !matches!(self.syncer, Syncer::Idle(_))
+    }
+
     /// Moves the running sync on, and says whether it is over.
     pub fn poll(&mut self, cx: &mut Context<'_>) -> bool {
         if let Syncer::Running(running) = &mut self.syncer

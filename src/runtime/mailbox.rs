@@ -1,10 +1,13 @@
 //! The rings between cores, one for each direction of each pair, and the bell that wakes a sleeping core.
 
-use std::sync::atomic::{AtomicBool, Ordering, fence};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicU8, Ordering, fence};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
 use rtrb::{Consumer, Producer, RingBuffer};
+use rustix::event::{EventfdFlags, eventfd};
 
 use crate::base::CoreId;
 use crate::mail::Mail;
@@ -12,32 +15,64 @@ use crate::mail::Mail;
 /// An item is all the mail of one turn, and a sender keeps what does not fit, so a ring can be short.
 const RING_ITEMS: usize = 32;
 
-/// It has cache lines of its own, which are written only around a sleep.
-#[derive(Default)]
+const AWAKE: u8 = 0;
+/// The core waits on the bell's descriptor.
+const LINGERING: u8 = 1;
+/// The core waits in its reactor.
+const ASLEEP: u8 = 2;
+
+/// It has cache lines of its own, which are written only around a wait.
 #[repr(align(128))]
 pub struct Bell {
-    asleep: AtomicBool,
+    state: AtomicU8,
     waker: OnceLock<Waker>,
+    descriptor: OwnedFd,
 }
 
 impl Bell {
+    pub fn new() -> io::Result<Arc<Self>> {
+        let descriptor = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        Ok(Self { state: AWAKE.into(), waker: OnceLock::new(), descriptor }.into())
+    }
+
     /// Call it after leaving something for the core.
     pub fn ring(&self) {
         fence(Ordering::SeqCst);
-        if self.asleep.load(Ordering::Relaxed) && self.asleep.swap(false, Ordering::AcqRel) {
-            self.waker.get().into_iter().for_each(Waker::wake_by_ref);
+        if self.state.load(Ordering::Relaxed) != AWAKE {
+            match self.state.swap(AWAKE, Ordering::AcqRel) {
+                LINGERING => _ = rustix::io::write(&self.descriptor, &1u64.to_ne_bytes()),
+                ASLEEP => self.waker.get().into_iter().for_each(Waker::wake_by_ref),
+                _ => {}
+            }
         }
     }
 
     /// The core must look at its inputs once more after this. Whatever it misses then will ring.
-    pub(super) fn announce_sleep(&self, waker: &Waker) {
-        self.waker.get_or_init(|| waker.clone());
-        self.asleep.store(true, Ordering::Release);
+    fn announce(&self, state: u8) {
+        self.state.store(state, Ordering::Release);
         fence(Ordering::SeqCst);
     }
 
+    pub(super) fn announce_sleep(&self, waker: &Waker) {
+        self.waker.get_or_init(|| waker.clone());
+        self.announce(ASLEEP);
+    }
+
+    pub(super) fn announce_lingering(&self) {
+        self.announce(LINGERING);
+    }
+
+    /// Ringing a core that lingers makes this readable, until [`mute`](Self::mute).
+    pub(super) fn descriptor(&self) -> BorrowedFd<'_> {
+        self.descriptor.as_fd()
+    }
+
+    pub(super) fn mute(&self) {
+        rustix::io::read(&self.descriptor, &mut [0; 8]).ok();
+    }
+
     pub(super) fn wake_up(&self) {
-        self.asleep.store(false, Ordering::Relaxed);
+        self.state.store(AWAKE, Ordering::Relaxed);
     }
 }
 

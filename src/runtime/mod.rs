@@ -10,6 +10,7 @@ pub mod machine;
 pub mod mailbox;
 mod monitor;
 mod reactor;
+mod recent;
 mod socket;
 mod sockets;
 mod tls;

@@ -20,6 +20,11 @@ use crate::shard::Shard;
 /// glommio looks at its rings only when no task is runnable, and no yield brings that about. A timer does.
 const YIELD: Duration = Duration::from_nanos(300);
 
+/// How long a core that has had input waits for more before it sleeps.
+const LINGER: Duration = Duration::from_micros(100);
+/// How long it may go on without a look at its rings.
+const ROUND_US: u64 = 250;
+
 /// What a core's thread is started with.
 pub struct Parts {
     pub shard: Shard,
@@ -38,6 +43,9 @@ struct Reactor {
     /// One that was taken to see whether there is any.
     control: Option<Control>,
     timer: (Time, Timer),
+    had_input: bool,
+    /// When it last looked at its rings.
+    round_us: u64,
     is_ending: bool,
 }
 
@@ -45,17 +53,15 @@ struct Reactor {
 pub async fn run(parts: Parts, helpers: Helpers) -> Shard {
     socket::wake_with(Some(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await));
     let (sockets, jobs, timer) = (Sockets::new(), Jobs::new(helpers), (Time(0), Timer::new(Duration::ZERO)));
-    let mut reactor = Reactor { parts, sockets, jobs, control: None, timer, is_ending: false };
+    let mut reactor =
+        Reactor { parts, sockets, jobs, control: None, timer, had_input: false, round_us: 0, is_ending: false };
     loop {
         let next = reactor.turn();
         if reactor.is_ending && !reactor.parts.shard.awaits_jobs() {
             socket::wake_with(None);
             return reactor.parts.shard;
         }
-        match next.filter(|_| !reactor.parts.busy_poll) {
-            Some(time) => reactor.sleep_until(time).await,
-            None => reactor.poll_rings().await,
-        }
+        reactor.wait(next).await;
     }
 }
 
@@ -79,9 +85,10 @@ impl Reactor {
         }
         for mailbox in mailboxes.iter_mut() {
             let peer = mailbox.peer;
+            self.had_input |= mailbox.has_mail();
             mailbox.receive().for_each(|mail| shard.receive_mail(peer, mail));
         }
-        self.sockets.read(shard);
+        self.had_input |= self.sockets.read(shard, began_us);
         shard.finish_turn().unwrap_or_else(|failure| fail(failure));
 
         self.jobs.start(shard, began_us);
@@ -89,12 +96,60 @@ impl Reactor {
         let mut send_mail =
             |shard: &mut Shard| mailboxes.iter_mut().fold(true, |all, it| it.send(shard.tray(it.peer)) & all);
         send_mail(shard);
-        self.sockets.write(shard);
+        self.sockets.write(shard, began_us);
         // Writing gives credit back.
         let all_sent = send_mail(shard);
         shard.stats().busy.add(0usize, clock.now_us() - began_us, now);
         let next = shard.next_turn().filter(|_| !self.sockets.has_input());
         next.map(|time| if all_sent { time } else { time.min(now.plus_ms(1)) })
+    }
+
+    /// Waits for input, at most until `next`.
+    async fn wait(&mut self, next: Option<Time>) {
+        let (clock, busy_poll, had_input) =
+            (self.parts.clock, self.parts.busy_poll, std::mem::take(&mut self.had_input));
+        let may_linger = !self.jobs.is_syncing() && (had_input || busy_poll || next.is_none());
+        if may_linger && clock.now_us() >= self.round_us + ROUND_US {
+            self.poll_rings().await;
+        }
+        let is_busy = next.is_none() || self.sockets.has_input();
+        match may_linger.then(|| self.linger(is_busy)).flatten() {
+            Some(has_input) if has_input || is_busy || busy_poll => {}
+            _ => match next.filter(|_| !busy_poll) {
+                Some(time) => self.sleep_until(time).await,
+                None => self.poll_rings().await,
+            },
+        }
+    }
+
+    fn has_mail(&mut self) -> bool {
+        self.control = self.control.take().or_else(|| self.parts.controls.try_recv().ok());
+        self.control.is_some() || self.parts.mailboxes.iter().any(Mailbox::has_mail)
+    }
+
+    /// Says whether input came. `None` means that only the rings can tell.
+    fn linger(&mut self, is_busy: bool) -> Option<bool> {
+        let until_us = self.parts.clock.now_us() + LINGER.as_micros() as u64;
+        loop {
+            let blocks = !is_busy && !self.parts.busy_poll;
+            if blocks {
+                self.parts.bell.announce_lingering();
+            }
+            let (has_mail, Parts { bell, clock, .. }) = (self.has_mail(), &self.parts);
+            let (timeout, now_us) = (if blocks && !has_mail { LINGER } else { Duration::ZERO }, clock.now_us());
+            let found = self.sockets.linger(bell.descriptor(), timeout, now_us);
+            if blocks {
+                bell.wake_up();
+            }
+            let (has_input, has_rung) = found?;
+            if has_rung {
+                bell.mute();
+            }
+            let has_any = has_input || has_mail || has_rung;
+            if has_any || is_busy || blocks || now_us >= until_us {
+                return Some(has_any);
+            }
+        }
     }
 
     async fn poll_rings(&mut self) {
@@ -111,6 +166,7 @@ impl Reactor {
             Poll::Pending
         })
         .await;
+        self.round_us = self.parts.clock.now_us();
     }
 
     async fn sleep_until(&mut self, time: Time) {
@@ -120,10 +176,8 @@ impl Reactor {
         let mut has_slept = false;
         poll_fn(|cx| {
             self.parts.bell.announce_sleep(cx.waker());
-            self.control = self.control.take().or_else(|| self.parts.controls.try_recv().ok());
-            let has_mail = self.control.is_some() || self.parts.mailboxes.iter().any(Mailbox::has_mail);
             let is_due = self.jobs.poll(cx) || Pin::new(&mut self.timer.1).poll(cx).is_ready();
-            if has_mail || is_due || self.sockets.has_input() {
+            if self.has_mail() || is_due || self.sockets.has_input() {
                 return Poll::Ready(());
             }
             has_slept = true;
@@ -131,6 +185,7 @@ impl Reactor {
         })
         .await;
         self.parts.bell.wake_up();
+        self.round_us = self.parts.clock.now_us();
         // Steady mail must not keep the sockets from being looked at.
         if !has_slept {
             self.poll_rings().await;

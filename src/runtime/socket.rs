@@ -10,7 +10,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use futures_lite::{AsyncRead, AsyncWrite};
 use glommio::net::TcpStream;
 use rustix::io::Errno;
-use rustix::net::{SendAncillaryBuffer, SendFlags, Shutdown};
+use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags, Shutdown};
 
 /// The sockets of this thread that have woken, and the task that serves them all.
 #[derive(Default)]
@@ -28,6 +28,10 @@ struct Token(usize);
 
 impl Wake for Token {
     fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
         WOKEN.with_borrow_mut(|woken| {
             woken.tokens.push(self.0);
             woken.task.iter().for_each(Waker::wake_by_ref);
@@ -60,17 +64,30 @@ impl Socket {
         Self { stream, waker: Arc::new(Token(token)).into() }
     }
 
-    fn descriptor(&self) -> BorrowedFd<'_> {
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
         // SAFETY: the stream keeps it open for as long as it is borrowed.
         unsafe { BorrowedFd::borrow_raw(self.stream.as_raw_fd()) }
     }
 
     /// Reads what is there. Unless that fills the buffer, the socket is armed. Its end is an error.
-    pub fn receive(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+    /// `early` is for input that the reactor has not seen yet.
+    pub fn receive(&mut self, buffer: &mut [u8], early: bool) -> io::Result<usize> {
         let (mut cx, mut filled) = (Context::from_waker(&self.waker), 0);
+        if early && !buffer.is_empty() {
+            filled = match rustix::net::recv(self.descriptor(), &mut *buffer, RecvFlags::DONTWAIT) {
+                Ok((0, _)) => return Err(io::ErrorKind::UnexpectedEof.into()),
+                Err(Errno::AGAIN) => 0,
+                other => other?.0,
+            };
+        }
         // After a short read, the next call only registers the waker.
         while filled < buffer.len() {
             match Pin::new(&mut self.stream).poll_read(&mut cx, &mut buffer[filled..])? {
+                // The end is still there for the next call.
+                Poll::Ready(0) if filled > 0 => {
+                    self.waker.wake_by_ref();
+                    break;
+                }
                 Poll::Ready(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
                 Poll::Ready(count) => filled += count,
                 Poll::Pending => break,

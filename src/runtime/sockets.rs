@@ -2,11 +2,16 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags};
+use smallvec::SmallVec;
 
 use super::Tls;
 use super::cores::Place;
+use super::recent::Recent;
 use super::socket::{self, Socket};
 use super::tls::Session;
 use crate::base::ConnectionId;
@@ -33,7 +38,10 @@ pub struct Arrival {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Reading {
     Armed,
-    Listed,
+    /// The reactor has woken it.
+    Woken,
+    /// It has input, or may have, that the reactor has not reported.
+    Early,
     /// There may be input, which its connection does not want now.
     Paused,
 }
@@ -55,6 +63,7 @@ pub struct Sockets {
     readable: VecDeque<usize>,
     /// Those that may have something to write although their connection has not stirred.
     writable: Vec<ConnectionId>,
+    recent: Recent,
     input: Box<[u8]>,
     scratch: Vec<u8>,
     tokens: Vec<usize>,
@@ -62,14 +71,20 @@ pub struct Sockets {
 }
 
 impl Peer {
-    fn list(&mut self, readable: &mut VecDeque<usize>) {
-        if std::mem::replace(&mut self.reading, Reading::Listed) != Reading::Listed {
+    fn is_listed(&self) -> bool {
+        matches!(self.reading, Reading::Woken | Reading::Early)
+    }
+
+    fn list(&mut self, why: Reading, readable: &mut VecDeque<usize>) {
+        if !self.is_listed() {
+            self.reading = why;
             readable.push_back(self.id.index as usize);
         }
     }
 
     fn read(&mut self, buffer: &mut [u8], plain: &mut Vec<u8>, shard: &mut Shard) -> io::Result<usize> {
-        let count = self.socket.receive(buffer)?;
+        let then = if buffer.is_empty() { Reading::Paused } else { Reading::Armed };
+        let count = self.socket.receive(buffer, std::mem::replace(&mut self.reading, then) == Reading::Early)?;
         let mut bytes = &buffer[..count];
         if let Some(tls) = &mut self.tls {
             plain.clear();
@@ -109,8 +124,8 @@ impl Peer {
 
 impl Sockets {
     pub fn new() -> Self {
-        let (peers, readable, writable, scratch, tokens, stirred) = Default::default();
-        Self { peers, readable, writable, input: vec![0; READ_BYTES].into(), scratch, tokens, stirred }
+        let (peers, readable, writable, recent, scratch, tokens, stirred) = Default::default();
+        Self { peers, readable, writable, recent, input: vec![0; READ_BYTES].into(), scratch, tokens, stirred }
     }
 
     pub fn add(&mut self, Arrival { descriptor, endpoints, tls, vouched, place }: Arrival, shard: &mut Shard) {
@@ -120,40 +135,72 @@ impl Sockets {
         let socket = Socket::new(descriptor, index);
         self.peers.resize_with(self.peers.len().max(index + 1), || None);
         let peer = Peer { id, socket, tls, reading: Reading::Armed, is_full: false, is_shut: false, _place: place };
-        self.peers[index].insert(peer).list(&mut self.readable);
+        self.peers[index].insert(peer).list(Reading::Early, &mut self.readable);
     }
 
     pub fn has_input(&self) -> bool {
         !self.readable.is_empty() || socket::any_woken()
     }
 
-    pub fn read(&mut self, shard: &mut Shard) {
+    /// Waits briefly for the sockets that have been talking, and for `bell`. It says whether any of them has input, and
+    /// whether the bell has. `None` means that too many are talking.
+    pub fn linger(&mut self, bell: BorrowedFd<'_>, timeout: Duration, now_us: u64) -> Option<(bool, bool)> {
+        let peers = self.recent.indexes(now_us)?.filter_map(|index| self.peers[index].as_ref());
+        let (mut indexes, mut waits) = (SmallVec::<[_; 8]>::new(), SmallVec::<[_; 9]>::new());
+        for peer in peers.filter(|peer| peer.reading == Reading::Armed || peer.is_full) {
+            let mut wanted = PollFlags::empty();
+            wanted.set(PollFlags::IN, peer.reading == Reading::Armed);
+            wanted.set(PollFlags::OUT, peer.is_full);
+            indexes.push(peer.id.index as usize);
+            waits.push(PollFd::from_borrowed_fd(peer.socket.descriptor(), wanted));
+        }
+        waits.push(PollFd::from_borrowed_fd(bell, PollFlags::IN));
+        rustix::event::poll(&mut waits, Some(&timeout.try_into().ok()?)).ok()?;
+        let mut found: SmallVec<[_; 9]> = waits.into_iter().map(|wait| wait.revents()).collect();
+        let has_rung = found.pop().is_some_and(|events| !events.is_empty());
+        for (index, events) in indexes.into_iter().zip(&found).filter(|(_, events)| !events.is_empty()) {
+            let peer = self.peers[index].as_mut()?;
+            if *events != PollFlags::IN {
+                self.writable.extend(std::mem::take(&mut peer.is_full).then_some(peer.id));
+            }
+            if *events != PollFlags::OUT {
+                peer.list(Reading::Early, &mut self.readable);
+            }
+        }
+        Some((found.iter().any(|events| !events.is_empty()), has_rung))
+    }
+
+    /// Says whether anything came.
+    pub fn read(&mut self, shard: &mut Shard, now_us: u64) -> bool {
         socket::take_woken(&mut self.tokens);
         for token in self.tokens.drain(..) {
             let Some(peer) = &mut self.peers[token] else { continue };
             self.writable.extend(std::mem::take(&mut peer.is_full).then_some(peer.id));
-            peer.list(&mut self.readable);
+            peer.list(Reading::Woken, &mut self.readable);
         }
         let mut spent_bytes = 0;
         for _ in 0..self.readable.len() {
             let Some(index) = self.readable.pop_front_if(|_| spent_bytes < TURN_BYTES) else { break };
-            let Some(peer) = self.peers[index].as_mut().filter(|it| it.reading == Reading::Listed) else { continue };
+            let Some(peer) = self.peers[index].as_mut().filter(|it| it.is_listed()) else { continue };
             let buffer = &mut self.input[..shard.read_allowance(peer.id).min(READ_BYTES)];
-            peer.reading = if buffer.is_empty() { Reading::Paused } else { Reading::Armed };
             match peer.read(buffer, &mut self.scratch, shard) {
                 Ok(count) => {
                     spent_bytes += count + CALL_BYTES;
+                    if count > 0 {
+                        self.recent.note(index, now_us);
+                    }
                     self.writable.extend(peer.tls.as_ref().map(|_| peer.id));
                     if count == buffer.len() && count > 0 {
-                        peer.list(&mut self.readable);
+                        peer.list(Reading::Early, &mut self.readable);
                     }
                 }
                 Err(error) => self.remove(index, &error, shard),
             }
         }
+        spent_bytes > 0
     }
 
-    pub fn write(&mut self, shard: &mut Shard) {
+    pub fn write(&mut self, shard: &mut Shard, now_us: u64) {
         let mut stirred = std::mem::take(&mut self.stirred);
         shard.take_stirred(&mut stirred);
         stirred.append(&mut self.writable);
@@ -165,12 +212,15 @@ impl Sockets {
                 continue;
             };
             if peer.reading == Reading::Paused && connection.wants_input() {
-                peer.list(&mut self.readable);
+                peer.list(Reading::Early, &mut self.readable);
             }
             match (!peer.is_full).then(|| peer.write(&mut self.scratch, shard)) {
-                Some(Ok(all_taken)) => peer.is_full = !all_taken,
+                Some(Ok(false)) => {
+                    peer.is_full = true;
+                    self.recent.note(index, now_us);
+                }
                 Some(Err(error)) => self.remove(index, &error, shard),
-                None => {}
+                Some(Ok(true)) | None => {}
             }
         }
         self.stirred = stirred;
