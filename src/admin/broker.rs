@@ -100,6 +100,11 @@ impl Broker {
 
     /// Returns when the change is on disk and on every core.
     pub async fn request(&self, request: Request) -> Result<(), Failure> {
+        // To meet several, the sequencer first copies the whole topology.
+        let request = match request {
+            Request::All(mut one) if one.len() == 1 => one.remove(0),
+            other => other,
+        };
         let (ticket, (asker, answer)) = (self.notices.tickets.fetch_add(1, Relaxed), oneshot::channel());
         lock(&self.notices.waiting).insert(ticket, asker);
         self.cores.run(CoreId::SEQUENCER, move |shard| shard.request(request, ticket));

@@ -78,31 +78,15 @@ impl<'a> Owned<'a> {
     }
 }
 
-/// The properties that are short strings, by their names in JSON.
-pub fn text_properties<'a, 'b>(of: &'b mut Properties<'a>) -> [(&'static str, &'b mut Option<&'a [u8]>); 10] {
-    [
-        ("content_type", &mut of.content_type),
-        ("content_encoding", &mut of.content_encoding),
-        ("correlation_id", &mut of.correlation_id),
-        ("reply_to", &mut of.reply_to),
-        ("expiration", &mut of.expiration),
-        ("message_id", &mut of.message_id),
-        ("type", &mut of.kind),
-        ("user_id", &mut of.user_id),
-        ("app_id", &mut of.app_id),
-        ("cluster_id", &mut of.cluster_id),
-    ]
+pub fn properties(of: Properties<'_>) -> Json {
+    of.named().map(|(name, given)| (name, value(given))).collect()
 }
 
-pub fn properties(mut of: Properties<'_>) -> Json {
-    let others = [
-        ("headers", of.headers.map(table)),
-        ("delivery_mode", of.delivery_mode.map(Json::from)),
-        ("priority", of.priority.map(Json::from)),
-        ("timestamp", of.timestamp.map(Json::from)),
-    ];
-    let texts = text_properties(&mut of).map(|(name, given)| (name, given.map(text)));
-    texts.into_iter().chain(others).filter_map(|(name, given)| Some((name, given?))).collect()
+/// The text with anything that a terminal would act on spelled out.
+pub fn printable(text: &str) -> String {
+    let acts =
+        |letter: char| letter.is_control() || matches!(letter, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
+    text.chars().map(|letter| if acts(letter) { letter.escape_default().to_string() } else { letter.into() }).collect()
 }
 
 /// The fields of two objects together.

@@ -32,14 +32,14 @@ use tokio::sync::mpsc;
 pub use self::auth::Tag;
 pub use self::broker::Listener;
 use self::broker::{Broker, Login, Notices};
-pub use self::convert::joined;
+pub use self::convert::{joined, printable};
 use self::definitions::{Import, Mode};
 pub use self::fields::decode;
 pub use self::operator::OperatorSocket;
 pub use self::routes::{ROUTES, Route};
 pub use self::server::Stream;
 use crate::runtime::{Cores, Monitor, Observer, Tls};
-use crate::topology::Topology;
+use crate::topology::{Key, Topology};
 
 /// Slow hashes and imports run on at most this many threads.
 const HELPERS_MAX: usize = 4;
@@ -130,8 +130,11 @@ impl Admin {
 fn import_at_start(runtime: &Runtime, broker: &Broker, path: &Path) -> anyhow::Result<()> {
     let import = Import { mode: Mode::AtStart, vhost: None, author: None };
     let report = runtime.block_on(import.run(broker, std::fs::read(path)?.into()))?;
-    report.without_effect.iter().for_each(|note| tracing::info!("no effect: {}", note.escape_debug()));
+    report.without_effect.iter().for_each(|note| tracing::info!("no effect: {}", printable(note)));
     tracing::info!("imported {} ({} changes)", path.display(), report.changes.len());
+    if !broker.topology().settings().any(|(key, _)| matches!(key, Key::User(_))) {
+        tracing::warn!("there is no user; add one to the file, or with `leveret ctl --data-dir DIR add_user`");
+    }
     Ok(())
 }
 

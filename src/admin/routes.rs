@@ -46,6 +46,7 @@ macro_rules! routes {
 routes! {
     Management {
         GET "overview" overview::get;
+        GET "version" overview::version;
         GET "whoami" access::whoami;
         GET "cluster-name" policies::get_cluster_name;
         GET "extensions" overview::empty_list;
@@ -110,6 +111,7 @@ routes! {
         GET "health/checks/virtual-hosts" health::ok;
         GET "health/checks/is-in-service" health::ok;
         GET "health/checks/ready-to-serve-clients" health::ok;
+        GET "health/checks/metadata-store/initialized" health::ok;
         GET "health/checks/node-is-quorum-critical" health::ok;
         GET "health/checks/port-listener/{port}" health::port_listener;
         GET "health/checks/protocol-listener/{protocol}" health::protocol_listener;

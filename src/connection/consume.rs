@@ -174,6 +174,10 @@ impl Channel {
             cx.link.creditors.push((self.id.number, serial));
         }
         let (consumer_tag, timeout_ms) = (consumer.tag.clone(), consumer.timeout_ms);
+        if cx.link.traced_as.is_some() {
+            let queue = consumer.report.queue.clone();
+            self.trace_delivery(&queue, &delivery, cx);
+        }
         let first_tag = self.hold(&delivery, Some(serial), timeout_ms, cx.desk);
         let kind = Kind::Delivered { consumer_tag, first_tag, redelivered: delivery.redelivered };
         cx.link.output.messages(self.id.number, kind, delivery.batch);

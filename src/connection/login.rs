@@ -123,6 +123,7 @@ impl Connection {
         }
         tracing::debug!("{} is open for user {:?} in vhost {:?}", self.peer(), access.user(), access.vhost());
         (self.link.access, self.phase, self.deadline) = (access, Phase::Open, Time::NEVER);
+        self.update_trace();
         self.link.output.method(0, &Method::ConnectionOpenOk);
         Ok(())
     }
@@ -134,6 +135,7 @@ impl Connection {
         }
         match self.link.access.refresh(&desk.topology) {
             Ok(()) => {
+                self.update_trace();
                 let check = |it: &super::Channel| Some((it.id.number, it.check_consumers(&self.link.access).err()?));
                 let refused: Vec<_> = self.channels.iter().filter_map(check).collect();
                 refused.into_iter().for_each(|(number, error)| self.fail(number, error, desk));

@@ -15,6 +15,7 @@ mod publish;
 mod replies;
 mod report;
 mod settle;
+mod trace;
 mod transaction;
 mod unacked;
 
@@ -63,6 +64,8 @@ struct Link {
     access: Access,
     /// Whether the connection and its channels are in the core's counts.
     is_counted: bool,
+    /// The connection's name, while the firehose is on.
+    traced_as: Option<Name>,
     output: Output,
     frame_max: u32,
     notifies_cancel: bool,
@@ -121,6 +124,7 @@ impl Connection {
             id,
             access: Access::none(),
             is_counted: false,
+            traced_as: None,
             output: Output::default(),
             frame_max: FRAME_BYTES_MAX,
             notifies_cancel: false,

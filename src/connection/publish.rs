@@ -77,6 +77,10 @@ impl Channel {
                 (batch.first().body(), Some(batch).filter(|it| edits.is_none() && it.bytes.len() >= SHARED_BYTES))
             }
         };
+        if cx.link.traced_as.is_some() {
+            self.trace_publish(&envelope, body, cx);
+        }
+        let desk = &mut *cx.desk;
         let (queues, traits, bytes) =
             (&desk.routes.queues, Traits::of(&properties), envelope.encoded_bytes() + body.len());
         if let Some(transaction) = &mut self.transaction {

@@ -40,7 +40,10 @@ impl Channel {
             (Then::DeclareOk { name, no_wait, .. }, _) => self.declared(name, no_wait, (messages, consumers), cx),
             (Then::PurgeOk { no_wait, .. }, _) => self.answer(no_wait, &Method::QueuePurgeOk { messages }, cx),
             (Then::DeleteOk { no_wait }, _) => self.answer(no_wait, &Method::QueueDeleteOk { messages }, cx),
-            (Then::GetOk { no_ack, timeout_ms, .. }, Reply::Got { delivery, remaining }) => {
+            (Then::GetOk { name, no_ack, timeout_ms }, Reply::Got { delivery, remaining }) => {
+                if cx.link.traced_as.is_some() {
+                    self.trace_delivery(&name, &delivery, cx);
+                }
                 self.got(delivery, saturate(remaining), (!no_ack).then_some(timeout_ms), cx);
             }
             (Then::GetOk { .. }, _) => {

@@ -6,6 +6,5 @@ mod run;
 mod verbs;
 
 pub use api::{Api, Error, Target};
-pub use output::printable;
 pub use run::Session;
 pub use verbs::Verb;

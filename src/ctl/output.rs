@@ -2,12 +2,7 @@
 
 use serde_json::Value;
 
-/// The text with anything that a terminal would act on spelled out.
-pub fn printable(text: &str) -> String {
-    let acts =
-        |letter: char| letter.is_control() || matches!(letter, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
-    text.chars().map(|letter| if acts(letter) { letter.escape_default().to_string() } else { letter.into() }).collect()
-}
+use crate::admin::printable;
 
 /// The field that a dotted name leads to.
 pub fn field<'a>(row: &'a Value, column: &str) -> Option<&'a Value> {

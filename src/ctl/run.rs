@@ -3,6 +3,7 @@
 use std::io::{IsTerminal, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
 use bytesize::ByteSize;
@@ -25,6 +26,7 @@ pub struct Session {
 /// What a verb prints.
 type Outcome = Result<String, Error>;
 
+const RETRY: Duration = Duration::from_millis(100);
 const POLICY_COLUMNS: &str = "vhost name pattern apply-to definition priority";
 /// Fields that are absent while they have no value.
 const OPTIONAL_COLUMNS: [&str; 7] =
@@ -55,7 +57,8 @@ impl Session {
         let vhost = self.vhost.as_deref().unwrap_or("/");
         match verb {
             Verb::Status => self.status().await,
-            Verb::Ping => self.get(&["health/checks/is-in-service"]).await.map(|_| String::new()),
+            Verb::Ping => self.ping(Duration::ZERO).await,
+            Verb::AwaitStartup => self.ping(self.api.timeout).await,
             Verb::CheckAlarms => self.get(&["health/checks/alarms"]).await.map(|_| String::new()),
 
             Verb::ListQueues(asked) => self.list(&["queues", vhost], asked, "name messages").await,
@@ -195,6 +198,16 @@ impl Session {
         }
     }
 
+    async fn ping(&self, patience: Duration) -> Outcome {
+        let began = Instant::now();
+        loop {
+            match self.get(&["health/checks/is-in-service"]).await {
+                Err(Error::Unreachable(_)) if began.elapsed() < patience => tokio::time::sleep(RETRY).await,
+                outcome => return outcome.map(|_| String::new()),
+            }
+        }
+    }
+
     /// The first part is taken as it is, and the others are escaped.
     async fn get(&self, parts: &[&str]) -> Result<Value, Error> {
         self.api.send(Method::GET, &path(parts), Vec::new(), None).await
@@ -323,7 +336,7 @@ impl Session {
         let listeners =
             listeners.map(|it| format!("{} {}:{}", cell(&it["protocol"]), cell(&it["ip_address"]), it["port"]));
         let alarm = |name: &str| if node[name] == true { "; ALARM, publishers are blocked" } else { "" };
-        let uptime = std::time::Duration::from_secs(node["uptime"].as_u64().unwrap_or(0) / 1000);
+        let uptime = Duration::from_secs(node["uptime"].as_u64().unwrap_or(0) / 1000);
         let rows = [
             ("node", format!("{} in cluster {}", of("node"), of("cluster_name"))),
             ("product", format!("{} {}", of("product_name"), of("product_version"))),

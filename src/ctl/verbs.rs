@@ -28,6 +28,8 @@ pub enum Verb {
     Status,
     /// Succeed if every core answers
     Ping,
+    /// Wait until the broker answers, for at most --timeout
+    AwaitStartup,
     /// Succeed if no alarm blocks publishers
     #[command(alias = "check_local_alarms")]
     CheckAlarms,

@@ -42,6 +42,13 @@ pub struct Endpoints {
     pub tls: Option<Box<TlsSession>>,
 }
 
+impl Endpoints {
+    /// The name of their connection.
+    pub fn name(&self) -> String {
+        format!("{} -> {}", self.peer, self.local)
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct TlsSession {
     pub protocol: &'static str,
@@ -72,7 +79,7 @@ pub struct ConnectionReport {
 
 impl ConnectionReport {
     pub fn name(&self) -> String {
-        format!("{} -> {}", self.endpoints.peer, self.endpoints.local)
+        self.endpoints.name()
     }
 }
 

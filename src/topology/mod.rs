@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use access::{Access, Identity, Right, Seat};
-pub use arguments::{ExchangeOptions, Overflow, QueueOptions, QueueType, RetryKind, values};
+pub use arguments::{ExchangeOptions, Overflow, QueueOptions, QueueType, RetryKind, is_argument, values};
 pub use change::{Change, is_predeclared};
 pub use definitions::{Binding, Destination, ExchangeDef, ExchangeKind, QueueDef, Resource};
 pub use policy::{Applied, ApplyTo, Policy, PolicyKind, is_inert};

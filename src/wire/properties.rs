@@ -1,7 +1,7 @@
 //! The properties in a content header.
 
 use super::codec::{Field, Malformed, Reader, Writer};
-use super::table::Table;
+use super::table::{Table, Value};
 
 macro_rules! properties {
     ($($bit:literal $name:ident: $type:ty,)*) => {
@@ -54,7 +54,7 @@ properties! {
     2 cluster_id: &'a [u8],
 }
 
-impl Properties<'_> {
+impl<'a> Properties<'a> {
     /// The delivery mode of a message that must survive a restart.
     pub const PERSISTENT: u8 = 2;
 
@@ -62,5 +62,33 @@ impl Properties<'_> {
     #[inline]
     pub fn has_expiration(encoded: &[u8]) -> bool {
         encoded.first().is_some_and(|high_flags| high_flags & 1 != 0)
+    }
+
+    /// Those that are short strings, by the names that RabbitMQ gives them.
+    pub fn texts(&mut self) -> [(&'static str, &mut Option<&'a [u8]>); 10] {
+        [
+            ("content_type", &mut self.content_type),
+            ("content_encoding", &mut self.content_encoding),
+            ("correlation_id", &mut self.correlation_id),
+            ("reply_to", &mut self.reply_to),
+            ("expiration", &mut self.expiration),
+            ("message_id", &mut self.message_id),
+            ("type", &mut self.kind),
+            ("user_id", &mut self.user_id),
+            ("app_id", &mut self.app_id),
+            ("cluster_id", &mut self.cluster_id),
+        ]
+    }
+
+    /// Those that are present, each by its name.
+    pub fn named(mut self) -> impl Iterator<Item = (&'static str, Value<'a>)> {
+        let others = [
+            ("delivery_mode", self.delivery_mode.map(|mode| Value::I32(mode.into()))),
+            ("priority", self.priority.map(|priority| Value::I32(priority.into()))),
+            ("timestamp", self.timestamp.map(Value::Timestamp)),
+            ("headers", self.headers.map(Value::Table)),
+        ];
+        let texts = self.texts().map(|(name, given)| (name, given.map(Value::Text)));
+        texts.into_iter().chain(others).filter_map(|(name, given)| Some((name, given?)))
     }
 }

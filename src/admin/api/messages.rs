@@ -28,7 +28,7 @@ fn encode_properties(fields: &Fields) -> Result<Vec<u8>, String> {
         timestamp: number(fields, "timestamp")?,
         ..Properties::default()
     };
-    for (field, slot) in convert::text_properties(&mut properties) {
+    for (field, slot) in properties.texts() {
         *slot = fields.optional_key(field)?;
     }
     let mut encoded = Vec::new();

@@ -203,6 +203,10 @@ pub async fn feature_flags(call: Call) -> Reply {
     listing::list(&call, flags.map(write).into())
 }
 
+pub async fn version(_: Call) -> Reply {
+    json(&COMPATIBLE_VERSION.into())
+}
+
 pub async fn empty_list(_: Call) -> Reply {
     json(&json!([]))
 }

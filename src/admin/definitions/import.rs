@@ -11,21 +11,24 @@ use crate::admin::call::{Failure, reason_of};
 use crate::admin::fields::{Fields, decode};
 use crate::admin::{api, forms};
 use crate::base::{Name, suggestion};
-use crate::topology::{Change, Hashing, Limit, PolicyKind, Request, Resource, Setting, Topology, is_inert};
+use crate::topology::{
+    Change, Hashing, Limit, PolicyKind, Request, Resource, Setting, Topology, is_argument, is_inert,
+};
 use crate::wire::TableBuf;
 
-/// In the order that they are applied in. The last five can stand in the file of a single virtual host.
-const SECTIONS: [&str; 10] = [
-    "users",
-    "vhosts",
-    "permissions",
-    "topic_permissions",
-    "global_parameters",
-    "parameters",
-    "policies",
-    "queues",
-    "exchanges",
-    "bindings",
+/// The sections in the order that they are applied in, each with the fields of its entries. The last five can stand
+/// in the file of a single virtual host.
+const SECTIONS: [(&str, &str); 10] = [
+    ("users", "name password password_hash hashing_algorithm tags limits"),
+    ("vhosts", "name description tags metadata default_queue_type tracing protected_from_deletion limits"),
+    ("permissions", "user vhost configure write read"),
+    ("topic_permissions", "user vhost exchange write read"),
+    ("global_parameters", "name value"),
+    ("parameters", "vhost component name value"),
+    ("policies", "vhost name pattern apply-to apply_to priority definition"),
+    ("queues", "vhost name type durable auto_delete arguments"),
+    ("exchanges", "vhost name type durable auto_delete internal arguments"),
+    ("bindings", "vhost source destination destination_type routing_key arguments properties_key"),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,7 +49,8 @@ pub struct Import {
 /// An entry of the file.
 #[derive(Clone, Copy)]
 struct Place<'a> {
-    section: &'static str,
+    /// Its place in [`SECTIONS`].
+    section: usize,
     index: usize,
     file: &'a str,
     entry: &'a RawValue,
@@ -54,7 +58,7 @@ struct Place<'a> {
 
 impl fmt::Display for Place<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}[{}] on line {}", self.section, self.index, line_of(self.file, self.entry))
+        write!(f, "{}[{}] on line {}", SECTIONS[self.section].0, self.index, line_of(self.file, self.entry))
     }
 }
 
@@ -89,36 +93,56 @@ impl Import {
         let (mode, topology) = (self.mode, broker.topology());
         let plan = tokio::task::spawn_blocking(move || self.plan(&decode(&file)?, &topology));
         let (requests, report) = plan.await.map_err(Failure::unavailable)??;
-        if mode != Mode::DryRun {
+        if mode != Mode::DryRun && !report.changes.is_empty() {
             broker.request(Request::All(requests)).await?;
         }
         Ok(report)
     }
 
-    fn plan(&self, file: &str, topology: &Topology) -> Result<(Vec<Request>, Report), String> {
+    /// The entries that are to be imported, in the order of [`SECTIONS`].
+    fn entries<'a>(&self, file: &'a str, notes: &mut Vec<String>) -> Result<Vec<Place<'a>>, String> {
         let mut reader = serde_json::Deserializer::from_str(file);
         let members = reader.deserialize_map(Members).and_then(|members| reader.end().map(|()| members));
-        let members = members.map_err(|error| format!("not a definitions file: {error}"))?;
-        let sections = &SECTIONS[if self.vhost.is_some() { 5 } else { 0 }..];
-        let (mut steps, mut notes) = (Vec::new(), Vec::new());
-        for (name, _) in members.iter().filter(|(name, it)| it.get().starts_with('[') && !sections.contains(&&**name)) {
-            match SECTIONS.contains(&&**name) {
-                true => notes.push(format!("section '{name}' is not imported into a single vhost")),
-                false => return Err(format!("unknown section '{name}'{}", suggestion(name, SECTIONS))),
-            }
-        }
-        for &section in sections {
-            for (_, list) in members.iter().filter(|(name, _)| name == section) {
-                let entries = serde_json::from_str::<Option<Vec<&RawValue>>>(list.get())
-                    .map_err(|_| format!("'{section}' on line {} must be a list", line_of(file, list)))?;
-                for (index, entry) in entries.into_iter().flatten().enumerate() {
-                    let place = Place { section, index, file, entry };
-                    let requests =
-                        self.read(section, entry, topology).map_err(|reason| format!("{place}: {reason}"))?;
-                    let wanted = requests.into_iter().filter(|request| self.review(request, topology, &mut notes));
-                    steps.extend(wanted.map(|request| (request, place)));
+        let (mut places, names) = (Vec::new(), SECTIONS.map(|(name, _)| name));
+        for (name, value) in members.map_err(|error| format!("not a definitions file: {error}"))? {
+            let (line, entries) =
+                (|| line_of(file, value), serde_json::from_str::<Option<Vec<&RawValue>>>(value.get()));
+            let Some(section) = names.iter().position(|known| *known == name) else {
+                // Beside its sections, an export has versions and descriptions.
+                if entries.is_ok_and(|entries| entries.into_iter().flatten().any(|it| it.get().starts_with('{'))) {
+                    return Err(format!(
+                        "unknown section '{name}' on line {}{}",
+                        line(),
+                        suggestion(&name.to_lowercase(), names)
+                    ));
                 }
+                continue;
+            };
+            let entries =
+                entries.map_err(|_| format!("'{name}' on line {} must be a list", line()))?.unwrap_or_default();
+            if self.vhost.is_some() && section < 5 {
+                notes.extend(
+                    entries.first().map(|_| format!("section '{name}', which does not go into a single vhost")),
+                );
+                continue;
             }
+            places.extend(entries.into_iter().enumerate().map(|(index, entry)| Place { section, index, file, entry }));
+        }
+        places.sort_by_key(|place| place.section);
+        Ok(places)
+    }
+
+    fn plan(&self, file: &str, topology: &Topology) -> Result<(Vec<Request>, Report), String> {
+        let (mut steps, mut notes) = (Vec::new(), Vec::new());
+        for place in self.entries(file, &mut notes)? {
+            let requests = self.read(place, topology, &mut notes).map_err(|reason| format!("{place}: {reason}"))?;
+            let wanted = requests.into_iter().filter(|request| self.review(request, topology, &mut notes));
+            steps.extend(wanted.map(|request| (request, place)));
+        }
+        // A new broker has no virtual host yet, and a file that names none means the usual one.
+        let names_vhosts = steps.iter().any(|(request, _)| matches!(request, Request::Set(Setting::Vhost(_))));
+        if let Some((_, place)) = steps.first().filter(|_| !names_vhosts && topology.vhosts().next().is_none()) {
+            steps.insert(0, (Request::AddVhost("/".into()), *place));
         }
         let changes = topology.rehearse(steps.iter().map(|(request, _)| request));
         let changes = changes.map_err(|(at, error)| format!("{}: {}", steps[at].1, reason_of(error.text())))?;
@@ -127,8 +151,16 @@ impl Import {
         Ok((steps.into_iter().map(|(request, _)| request).collect(), report))
     }
 
-    fn read(&self, section: &str, entry: &RawValue, topology: &Topology) -> Result<Vec<Request>, String> {
-        let mut fields = Fields::parse(entry.get())?;
+    fn read(&self, place: Place<'_>, topology: &Topology, notes: &mut Vec<String>) -> Result<Vec<Request>, String> {
+        let ((section, known), mut fields) = (SECTIONS[place.section], Fields::parse(place.entry.get())?);
+        for field in fields.keys().filter(|field| !known.split(' ').any(|known| known == *field)) {
+            // Passing over `auto-delete` or `Durable` would silently declare something else.
+            let meant = field.trim().to_lowercase().replace(['-', '_'], "");
+            if let Some(meant) = known.split(' ').find(|known| known.replace(['-', '_'], "") == meant) {
+                return Err(format!("unknown field '{field}'; did you mean '{meant}'?"));
+            }
+            notes.push(format!("field '{field}' of {section}[{}]{}", place.index, suggestion(field, known.split(' '))));
+        }
         if let Some(vhost) = &self.vhost {
             fields.set("vhost", vhost.to_string());
         }
@@ -157,13 +189,14 @@ impl Import {
 
     /// Notes what in a request has no effect, and says whether the rest is wanted.
     fn review(&self, request: &Request, topology: &Topology, notes: &mut Vec<String>) -> bool {
-        let mut note_inert = |owner: &dyn fmt::Display, table: &TableBuf| {
-            let inert = table.as_table().iter().filter(|(key, _)| is_inert(key.strip_prefix(b"x-").unwrap_or(key)));
-            notes.extend(inert.map(|(key, _)| format!("'{}' of {owner}", String::from_utf8_lossy(key))));
+        let mut note = |owner: &dyn fmt::Display, table: &TableBuf, is_idle: fn(&[u8]) -> bool| {
+            let idle = table.as_table().iter().filter(|(key, _)| is_idle(key));
+            notes.extend(idle.map(|(key, _)| format!("'{}' of {owner}", String::from_utf8_lossy(key))));
         };
+        let is_idle_argument = |key: &[u8]| !is_argument(key) || key.strip_prefix(b"x-").is_some_and(is_inert);
         let exists = match request {
             Request::Set(setting @ Setting::Policy(policy)) => {
-                note_inert(&setting.key(), &policy.definition);
+                note(&setting.key(), &policy.definition, is_inert);
                 false
             }
             Request::Set(setting @ Setting::Parameter(parameter)) => {
@@ -171,14 +204,17 @@ impl Import {
                 false
             }
             Request::DeclareQueue(def) => {
-                note_inert(&def.resource(), &def.arguments);
+                note(&def.resource(), &def.arguments, is_idle_argument);
                 topology.vhost(&def.vhost).is_ok_and(|vhost| vhost.find_queue(&def.name).is_some())
             }
             Request::DeclareExchange(def) if def.name.is_empty() || def.name.starts_with(b"amq.") => {
                 notes.push(format!("{}, which only the broker declares", def.resource()));
                 return false;
             }
-            Request::DeclareExchange(def) => topology.vhost(&def.vhost).is_ok_and(|it| it.exchange(&def.name).is_ok()),
+            Request::DeclareExchange(def) => {
+                note(&def.resource(), &def.arguments, is_idle_argument);
+                topology.vhost(&def.vhost).is_ok_and(|it| it.exchange(&def.name).is_ok())
+            }
             // Every queue is bound to the default exchange, and the others here are RabbitMQ's own.
             Request::Bind(it) if matches!(&*it.source, b"" | b"amq.rabbitmq.log" | b"amq.rabbitmq.event") => {
                 notes.push(format!("a binding from {}", Resource::exchange(&it.vhost, &it.source)));

@@ -51,6 +51,12 @@ impl<T> Argument<T> {
     }
 }
 
+/// Whether queues or exchanges know an argument of this name.
+pub fn is_argument(name: &[u8]) -> bool {
+    let names = queue::ARGUMENTS.iter().map(|it| it.name).chain(exchange::ARGUMENTS.iter().map(|it| it.name));
+    names.map(str::as_bytes).any(|known| known == name)
+}
+
 /// Whether a policy may give `value` for `key`.
 pub(super) fn check_policy_entry(key: &[u8], value: Value<'_>) -> Result<(), String> {
     fn check<T: Default>(known: &[Argument<T>], key: &str, value: Value<'_>) -> Option<Result<(), String>> {
