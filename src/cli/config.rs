@@ -31,7 +31,7 @@ pub fn apply(path: &Path, mut serve: Command) -> anyhow::Result<Command> {
         }
         let values = values(&arg, value.get_ref(), path.parent().unwrap_or(path));
         let values = values.with_context(|| format!("{}: invalid '{key}'", place()))?;
-        serve = serve.mut_arg(arg.get_id(), |arg| arg.default_values(values).hide_default_value(true));
+        serve = serve.mut_arg(arg.get_id(), |arg| arg.default_values(values));
         seen.push(key);
     }
     Ok(serve)

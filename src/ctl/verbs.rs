@@ -51,9 +51,9 @@ pub enum Verb {
     /// Delete a queue and its messages
     DeleteQueue {
         queue: String,
-        #[arg(long)]
+        #[arg(long = "if-empty")]
         if_empty: bool,
-        #[arg(long)]
+        #[arg(long = "if-unused")]
         if_unused: bool,
     },
     /// Close the connection of this name
@@ -105,7 +105,7 @@ pub enum Verb {
         description: Option<String>,
         #[arg(long)]
         tags: Option<String>,
-        #[arg(long, value_parser = ["classic", "quorum", "stream"])]
+        #[arg(long = "default-queue-type", value_parser = ["classic", "quorum", "stream"])]
         default_queue_type: Option<String>,
     },
     /// Delete a virtual host with everything in it
@@ -155,7 +155,7 @@ pub enum Verb {
         #[arg(default_value = "-")]
         file: PathBuf,
         /// Only list what would change, and what has no effect here
-        #[arg(long)]
+        #[arg(long = "dry-run")]
         dry_run: bool,
     },
 }

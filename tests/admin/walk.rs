@@ -70,7 +70,7 @@ impl Tenant {
             "name": "changed", "password": "changed", "tags": "changed", "durable": true, "value": 7, "count": 1,
             "configure": "changed", "write": "changed", "read": "changed", "exchange": "changed", "pattern": "changed",
             "definition": { "max-length": 7 }, "routing_key": self.name, "payload": "changed",
-            "ackmode": "ack_requeue_false", "users": ["changed"], "queues": [{ "vhost": self.name, "name": "changed" }],
+            "ackmode": "ack_requeue_false", "users": [], "queues": [{ "vhost": self.name, "name": "changed" }],
         });
         let mut routes: Vec<_> = ROUTES.iter().collect();
         routes.sort_by_key(|route| (route.method != "GET", route.method == "DELETE"));
