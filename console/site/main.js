@@ -22,32 +22,30 @@ import { shovels } from "./pages/shovels.js";
 /** @import { Icon } from "./lib/icons.js" */
 /** @import { Page, Route } from "./lib/route.js" */
 /**
- * `key` follows g on the keyboard. Any one of `tags` shows the section. `detail` is its page for one thing.
- * @typedef {{ id: Icon, title: string, key: string, page: Page, detail?: Page, group?: string, tags?: string[] }} Section
+ * `key` follows g on the keyboard. The section shows only with its `tag`. `detail` is its page for one thing.
+ * @typedef {{ id: Icon, title: string, key: string, page: Page, detail?: Page, group?: string, tag?: string }} Section
  */
-
-const ADMINISTRATOR = ["administrator"];
 
 /** @type {Section[]} */
 const SECTIONS = [
   { id: "overview", title: "Overview", key: "o", page: overview },
   { id: "queues", title: "Queues", key: "q", page: queues, detail: queue, group: "Messaging" },
   { id: "exchanges", title: "Exchanges", key: "e", page: exchanges, detail: exchange },
-  { id: "shovels", title: "Shovels", key: "s", page: shovels, tags: ["monitoring", "policymaker"] },
+  { id: "shovels", title: "Shovels", key: "s", page: shovels, tag: "monitoring" },
   { id: "connections", title: "Connections", key: "c", page: connections, detail: connection, group: "Clients" },
   { id: "channels", title: "Channels", key: "h", page: channels, detail: channel },
   { id: "policies", title: "Policies", key: "p", page: policies, group: "Settings" },
   { id: "vhosts", title: "Virtual hosts", key: "v", page: vhosts },
-  { id: "users", title: "Users", key: "u", page: users, tags: ADMINISTRATOR },
-  { id: "permissions", title: "Permissions", key: "r", page: permissions, tags: ADMINISTRATOR },
-  { id: "definitions", title: "Definitions", key: "d", page: definitions, tags: ADMINISTRATOR },
+  { id: "users", title: "Users", key: "u", page: users, tag: "administrator" },
+  { id: "permissions", title: "Permissions", key: "r", page: permissions, tag: "administrator" },
+  { id: "definitions", title: "Definitions", key: "d", page: definitions, tag: "administrator" },
 ];
 
 const REFRESH_MS = 2000;
 const THEME = "leveret-theme";
 const app = /** @type {HTMLElement} */ (document.getElementById("app"));
 
-const sections = () => SECTIONS.filter(({ tags }) => !tags || tags.some(may));
+const sections = () => SECTIONS.filter(({ tag }) => !tag || may(tag));
 
 const applyTheme = () => (document.documentElement.dataset.theme = localStorage.getItem(THEME) ?? "");
 

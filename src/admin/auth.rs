@@ -34,6 +34,10 @@ pub struct Caller {
 impl Caller {
     pub async fn log_in(broker: &Broker, peer: Peer, headers: &HeaderMap) -> Result<Self, Failure> {
         let Peer::Network(address) = peer else { return Ok(Self { identity: Identity::Operator }) };
+        if let Some(token) = super::sessions::token(headers) {
+            let user = broker.sessions.user(token, address.ip(), &broker.topology());
+            return Ok(Self { identity: Identity::User(user.ok_or_else(|| Failure::refused("Not_Authorized"))?) });
+        }
         let (name, password) = credentials(headers).ok_or_else(|| Failure::refused("Not_Authorized"))?;
         let user = broker.topology().user_from(&name, address.ip()).cloned();
         match user {

@@ -18,6 +18,8 @@ use super::call::Failure;
 use super::lock;
 use super::passwords::Passwords;
 use super::replica::Replica;
+use super::sessions::Sessions;
+use super::shovel::Shovels;
 use crate::base::{ConnectionId, CoreId, Name, QueueId};
 use crate::mail::Notice;
 use crate::runtime::{Cores, Monitor, Tls, Vitals};
@@ -71,6 +73,8 @@ pub struct Broker {
     pub tls: Option<Arc<Tls>>,
     pub passwords: Passwords,
     pub trends: Mutex<Trends>,
+    pub sessions: Sessions,
+    pub shovels: Shovels,
     pub(super) cores: Cores,
     pub(super) monitor: Monitor,
     pub(super) notices: Arc<Notices>,

@@ -5,6 +5,7 @@ mod api;
 mod auth;
 mod broker;
 mod call;
+mod console;
 mod convert;
 mod definitions;
 mod fields;
@@ -18,6 +19,8 @@ mod passwords;
 mod replica;
 mod routes;
 mod server;
+mod sessions;
+mod shovel;
 mod totals;
 
 use std::net::TcpListener;
@@ -92,9 +95,21 @@ impl Admin {
         let runtime = builder.enable_all().max_blocking_threads(HELPERS_MAX).thread_name("admin-helper").build()?;
         let socket = OperatorSocket::in_directory(&data_dir)?;
         let (node, started, notices) = (host::node_name(), Instant::now(), self.notices);
-        let (passwords, trends) = Default::default();
-        let broker =
-            Arc::new(Broker { node, started, data_dir, listeners, tls, passwords, trends, cores, monitor, notices });
+        let (passwords, trends, sessions, shovels) = Default::default();
+        let broker = Arc::new(Broker {
+            node,
+            started,
+            data_dir,
+            listeners,
+            tls,
+            passwords,
+            trends,
+            sessions,
+            shovels,
+            cores,
+            monitor,
+            notices,
+        });
         if let Some(path) = definitions {
             import_at_start(&runtime, &broker, &path).with_context(|| format!("cannot import {}", path.display()))?;
         }
@@ -116,6 +131,7 @@ impl Admin {
         }
         let notices = broker.notices.clone();
         tokio::spawn(async move { notices.replica.keep_up().await });
+        tokio::spawn(shovel::supervise(broker.clone()));
         drop(entered);
         let check_logins = async move {
             while let Some(login) = self.logins.recv().await {

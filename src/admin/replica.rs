@@ -20,15 +20,21 @@ pub struct Replica {
     topology: Mutex<Arc<Topology>>,
     backlog: Mutex<Backlog>,
     is_behind: Notify,
+    /// For the one task that runs the shovels.
+    pub settings_changed: Notify,
 }
 
 impl Replica {
     pub fn new(topology: Topology) -> Self {
-        Self { topology: Arc::new(topology).into(), backlog: Mutex::default(), is_behind: Notify::new() }
+        let (backlog, is_behind, settings_changed) = Default::default();
+        Self { topology: Arc::new(topology).into(), backlog, is_behind, settings_changed }
     }
 
     pub fn push(&self, step: Arc<[Change]>) {
         let mut backlog = lock(&self.backlog);
+        if step.iter().any(|change| matches!(change, Change::Set(_) | Change::Clear(_))) {
+            self.settings_changed.notify_one();
+        }
         backlog.changes += step.len();
         backlog.steps.push(step);
         if backlog.changes > BACKLOG_MAX {

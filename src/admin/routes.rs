@@ -11,12 +11,12 @@ use axum::http::{Method, StatusCode};
 use axum::routing::{MethodFilter, on};
 use axum::{Extension, Router};
 
-use super::api::{access, connections, exchanges, health, messages, overview, policies, queues};
+use super::api::{access, browse, connections, exchanges, health, messages, overview, policies, queues, shovels};
 use super::auth::{Caller, Tag, refuse_other_sites};
 use super::broker::Broker;
 use super::call::{Call, Failure, Reply};
-use super::definitions;
 use super::server::Peer;
+use super::{console, definitions, sessions};
 use crate::base::limits::MIB;
 use crate::topology::PolicyKind::{Operator, Regular};
 
@@ -48,6 +48,8 @@ routes! {
         GET "overview" overview::get;
         GET "version" overview::version;
         GET "whoami" access::whoami;
+        POST "session" sessions::begin;
+        DELETE "session" sessions::end;
         GET "cluster-name" policies::get_cluster_name;
         GET "extensions" overview::empty_list;
         GET "vhosts" overview::list_vhosts;
@@ -74,6 +76,7 @@ routes! {
         PUT "exchanges/{vhost}/{name}" exchanges::put;
         DELETE "exchanges/{vhost}/{name}" exchanges::delete;
         POST "exchanges/{vhost}/{name}/publish" messages::publish;
+        POST "exchanges/{vhost}/{name}/route" browse::route;
         GET "exchanges/{vhost}/{source}/bindings/source" exchanges::list_bindings;
         GET "exchanges/{vhost}/{exchange}/bindings/destination" exchanges::list_bindings;
 
@@ -85,6 +88,8 @@ routes! {
         DELETE "queues/{vhost}/{name}" queues::delete;
         DELETE "queues/{vhost}/{name}/contents" queues::purge;
         POST "queues/{vhost}/{name}/get" messages::get;
+        GET "queues/{vhost}/{name}/messages" browse::messages;
+        POST "queues/{vhost}/{name}/redrive" browse::redrive;
         GET "queues/{vhost}/{queue}/bindings" exchanges::list_bindings;
 
         GET "bindings" exchanges::list_bindings;
@@ -118,6 +123,9 @@ routes! {
         GET "health/checks/certificate-expiration/{within}/{unit}" health::certificate_expiration;
     }
     Monitoring {
+        GET "shovels" shovels::list;
+        GET "shovels/{vhost}" shovels::list;
+        GET "shovels/vhost/{vhost}/{name}" shovels::get;
         GET "nodes" overview::list_nodes;
         GET "nodes/{node}" overview::get_node;
         GET "nodes/{node}/memory" overview::get_memory;
@@ -133,6 +141,8 @@ routes! {
         GET "parameters/{component}/{vhost}/{name}" policies::get_parameter;
         PUT "parameters/{component}/{vhost}/{name}" policies::put_parameter;
         DELETE "parameters/{component}/{vhost}/{name}" policies::delete_parameter;
+        DELETE "shovels/vhost/{vhost}/{name}" shovels::delete;
+        DELETE "shovels/vhost/{vhost}/{name}/restart" shovels::restart;
     }
     Administrator {
         GET "definitions" definitions::get;
@@ -190,7 +200,7 @@ pub fn router(broker: Arc<Broker>) -> Router {
         let handler = move |State(broker), Extension(peer), request| dispatch(route, broker, peer, request);
         router.route(&format!("/api/{}", route.path), on(method, handler))
     };
-    ROUTES.iter().fold(Router::new(), add).fallback(async || Failure::not_found()).with_state(broker)
+    ROUTES.iter().fold(console::router(), add).fallback(async || Failure::not_found()).with_state(broker)
 }
 
 async fn dispatch(route: &Route, broker: Arc<Broker>, peer: Peer, request: Request) -> Reply {

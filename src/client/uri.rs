@@ -21,7 +21,7 @@ pub struct Uri {
     pub vhost: Vec<u8>,
     pub tls: Option<TlsOptions>,
     pub heartbeat_seconds: Option<u16>,
-    pub(super) user: Vec<u8>,
+    pub user: Vec<u8>,
     pub(super) password: Vec<u8>,
     pub(super) logs_in_by_certificate: bool,
 }

@@ -29,8 +29,17 @@ type Outcome = Result<String, Error>;
 const RETRY: Duration = Duration::from_millis(100);
 const POLICY_COLUMNS: &str = "vhost name pattern apply-to definition priority";
 /// Fields that are absent while they have no value.
-const OPTIONAL_COLUMNS: [&str; 7] =
-    ["policy", "operator_policy", "idle_since", "user_provided_name", "leader", "members", "online"];
+const OPTIONAL_COLUMNS: [&str; 9] = [
+    "policy",
+    "operator_policy",
+    "idle_since",
+    "user_provided_name",
+    "leader",
+    "members",
+    "online",
+    "reason",
+    "due_at",
+];
 
 fn path(parts: &[&str]) -> String {
     let escape = |(at, part): (usize, &&str)| {
@@ -76,6 +85,26 @@ impl Session {
                 self.list(&["channels"], asked, "name user consumer_count messages_unacknowledged").await
             }
             Verb::PurgeQueue { queue } => self.delete(&["queues", vhost, &queue, "contents"]).await,
+            Verb::Browse { queue, offset, count, truncate, columns } => {
+                let truncate = truncate.unwrap_or(if self.json { u32::MAX } else { 80 });
+                let page = path(&["queues", vhost, &queue, "messages"]);
+                let page = format!("{page}?offset={offset}&count={count}&truncate={truncate}");
+                self.list(&[&page], columns, "state age_ms exchange routing_key payload_bytes payload").await
+            }
+            Verb::Redrive(asked) => {
+                let path = path(&["queues", vhost, &asked.queue, "redrive"]);
+                let outcome = self.api.send(Method::POST, &path, json!(asked).to_string().into(), None).await?;
+                if self.json {
+                    return Ok(format!("{outcome:#}\n"));
+                }
+                let figures = "moved never_died origin_missing not_permitted refused";
+                self.show(&[outcome], Columns { columns: Vec::new() }, figures)
+            }
+            Verb::ShovelStatus(asked) => {
+                self.list(&["shovels", vhost], asked, "name state forwarded remaining reason").await
+            }
+            Verb::RestartShovel { name } => self.delete(&["shovels/vhost", vhost, &name, "restart"]).await,
+            Verb::DeleteShovel { name } => self.delete(&["shovels/vhost", vhost, &name]).await,
             Verb::DeleteQueue { queue, if_empty, if_unused } => {
                 self.delete(&[&format!(
                     "{}?if-empty={if_empty}&if-unused={if_unused}",

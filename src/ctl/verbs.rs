@@ -20,6 +20,24 @@ pub struct PolicyArgs {
     pub apply_to: String,
 }
 
+#[derive(clap::Args, serde::Serialize)]
+pub struct RedriveArgs {
+    #[serde(skip)]
+    pub queue: String,
+    /// At most this many
+    #[arg(long)]
+    count: Option<u64>,
+    /// Only those whose latest death had this reason
+    #[arg(long, value_parser = ["rejected", "expired", "maxlen", "delivery_limit"])]
+    reason: Option<String>,
+    /// Only those whose latest death was in this queue
+    #[arg(long, value_name = "QUEUE")]
+    origin: Option<String>,
+    /// Send them all here instead
+    #[arg(long, value_name = "QUEUE")]
+    destination: Option<String>,
+}
+
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
 pub enum Verb {
@@ -48,6 +66,21 @@ pub enum Verb {
     ListChannels(Columns),
     /// Remove a queue's ready messages
     PurgeQueue { queue: String },
+    /// Show a queue's messages without taking or marking them
+    Browse {
+        queue: String,
+        #[arg(long, default_value_t = 0)]
+        offset: u64,
+        #[arg(long, default_value_t = 20)]
+        count: u64,
+        /// Cut each body after this many bytes [default: 80, or nothing with --json]
+        #[arg(long, value_name = "BYTES")]
+        truncate: Option<u32>,
+        #[command(flatten)]
+        columns: Columns,
+    },
+    /// Send dead letters back to the queues that they died in
+    Redrive(RedriveArgs),
     /// Delete a queue and its messages
     DeleteQueue {
         queue: String,
@@ -60,6 +93,13 @@ pub enum Verb {
     CloseConnection { connection: String, reason: Option<String> },
     /// Close every connection of a user
     CloseAllUserConnections { name: String, reason: Option<String> },
+
+    /// List shovels and how they are doing. set_parameter makes one
+    ShovelStatus(Columns),
+    /// Have a shovel connect again now
+    RestartShovel { name: String },
+    /// Stop and delete a shovel
+    DeleteShovel { name: String },
 
     /// List users
     ListUsers(Columns),

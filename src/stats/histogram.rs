@@ -24,6 +24,11 @@ impl Histogram {
         self.counts.iter().sum()
     }
 
+    /// How many observations were at most 1, 2, 4 and so on.
+    pub fn running_counts(&self) -> [u64; BUCKETS] {
+        std::array::from_fn(|power| self.count_up_to(power))
+    }
+
     /// How many observations were at most 2 to this power.
     pub fn count_up_to(&self, power: usize) -> u64 {
         self.counts[..=power].iter().sum()

@@ -95,7 +95,12 @@ export const toast = (text, failed) => {
 
 /** @type {(title: string, ...body: Child[]) => HTMLDialogElement} */
 export const openDialog = (title, ...body) => {
-  const dialog = h("dialog", { "aria-label": title, onclose: (event) => event.target.remove() }, h("h2", {}, title), body);
+  const dialog = h(
+    "dialog",
+    { "aria-label": title, onclose: (event) => event.target.remove() },
+    h("h2", {}, title),
+    body,
+  );
   document.body.append(dialog);
   dialog.showModal();
   return dialog;

@@ -15,7 +15,7 @@ use crate::wire::{Method, Properties, Table};
 const GET_BYTES_MAX: usize = 64 * MIB;
 const GET_COUNT_MAX: i64 = 50_000;
 
-fn encode_properties(fields: &Fields) -> Result<Vec<u8>, String> {
+pub fn encode_properties(fields: &Fields) -> Result<Vec<u8>, String> {
     fn number<T: TryFrom<i64>>(fields: &Fields, field: &str) -> Result<Option<T>, String> {
         fields.integer(field)?.map(|it| it.try_into().map_err(|_| format!("'{field}' is out of range"))).transpose()
     }

@@ -1,6 +1,7 @@
 //! The handlers of the management API, and what several of them share.
 
 pub mod access;
+pub mod browse;
 pub mod connections;
 pub mod exchanges;
 pub mod health;
@@ -8,6 +9,7 @@ pub mod messages;
 pub mod overview;
 pub mod policies;
 pub mod queues;
+pub mod shovels;
 
 pub use policies::has_effect;
 use serde_json::Value;

@@ -162,6 +162,10 @@ async fn write_node(broker: &Broker) -> Result<Value, Failure> {
         "disk_free_alarm": vitals.disk_alarm, "mem_calculation_strategy": "rss", "rates_mode": "basic",
         "proc_used": 0, "proc_total": 0, "run_queue": 0, "enabled_plugins": [], "applications": [], "cluster_links": [],
         "rabbitmq_version": COMPATIBLE_VERSION, "erlang_version": "",
+        "histograms": {
+            "confirm_us": totals.stats.confirm_us.running_counts(), "sync_us": totals.stats.sync_us.running_counts(),
+            "queued_ms": totals.stats.queued_ms.running_counts(),
+        },
         "io_sync_count": totals.stats.sync_us.count(),
         "io_sync_avg_time": totals.stats.sync_us.sum as f64 / 1000.0 / totals.stats.sync_us.count().max(1) as f64,
     });

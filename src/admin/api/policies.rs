@@ -8,7 +8,7 @@ use crate::admin::call::{Call, Failure, Reply, done, json, stored};
 use crate::admin::convert::text;
 use crate::admin::fields::Fields;
 use crate::admin::forms::{self, OPERATOR_POLICY, VHOST_LIMITS};
-use crate::admin::listing;
+use crate::admin::{listing, shovel};
 use crate::topology::{Component, Key, Limit, Parameter, PolicyKind, Request};
 
 /// The components whose parameters tools may set, besides operator policies and limits.
@@ -17,7 +17,8 @@ pub const CLUSTER_NAME: &str = "cluster_name";
 
 /// Whether anything here acts on a parameter. The others are only kept.
 pub fn has_effect(parameter: &Parameter) -> bool {
-    parameter.scope.is_none() && *parameter.name == *CLUSTER_NAME.as_bytes()
+    let is_cluster_name = parameter.scope.is_none() && *parameter.name == *CLUSTER_NAME.as_bytes();
+    is_cluster_name || (shovel::is_shovel(parameter) && shovel::Plan::of(parameter).is_ok())
 }
 
 fn policy_key(call: &Call, kind: PolicyKind) -> Key {
@@ -47,6 +48,7 @@ fn find_parameters(call: &Call) -> Vec<Value> {
     let vhosts = call.vhost_names();
     let mut found = forms::write_parameters(&call.broker.topology(), |vhost| vhosts.binary_search(vhost).is_ok());
     found.retain(|parameter| call.path.iter().all(|(part, wanted)| parameter[part] == *wanted));
+    found.iter_mut().for_each(|parameter| shovel::hide_passwords(&mut parameter["value"]));
     found
 }
 
@@ -72,6 +74,7 @@ pub async fn put_parameter(call: Call) -> Reply {
     }
     let existed = !find_parameters(&call).is_empty();
     let requests = forms::parameter(&call.fields()?, call.caller.user_name(), &call.broker.topology())?;
+    super::shovels::check(&requests, &call.broker.topology())?;
     call.request(Request::All(requests)).await?;
     stored(existed)
 }
