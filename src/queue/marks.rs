@@ -118,6 +118,11 @@ impl Marks {
                 .is_err()
             {
                 self.saved = usize::MAX / 2;
+                // In a queue with groups, nothing else would tell the next start that these were delivered.
+                for mark in marks {
+                    let line = lanes.open(mark.lane, &mut cx.store);
+                    cx.store.mark_delivered(line, mark.end);
+                }
                 return;
             }
         }
