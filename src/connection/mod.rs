@@ -160,7 +160,7 @@ impl Connection {
         self.last_received
     }
 
-    fn peer(&self) -> SocketAddr {
+    pub fn peer(&self) -> SocketAddr {
         self.login.endpoints.peer
     }
 
@@ -185,6 +185,11 @@ impl Connection {
     /// The memory that half-received frames and messages take.
     pub fn unfinished_bytes(&self) -> usize {
         self.input.held_bytes()
+    }
+
+    /// The memory that waits for the client to read. It takes a walk over the output.
+    pub fn unread_bytes(&self) -> usize {
+        self.link.output.held_bytes()
     }
 
     /// Offers some output to `send`, and says whether all of that was taken.

@@ -36,11 +36,17 @@ enum Part {
 }
 
 impl Part {
-    fn uncredited_bytes(&self) -> usize {
+    fn held_bytes(&self) -> usize {
         match self {
             Self::Frames(bytes) => bytes.len(),
-            Self::Messages { kind: Kind::Delivered { .. }, .. } => 0,
             Self::Messages { batch, .. } => batch.bytes.len() + size_of::<Self>(),
+        }
+    }
+
+    fn uncredited_bytes(&self) -> usize {
+        match self {
+            Self::Messages { kind: Kind::Delivered { .. }, .. } => 0,
+            other => other.held_bytes(),
         }
     }
 }
@@ -65,6 +71,10 @@ struct Gather<'a> {
 impl Output {
     pub fn is_empty(&self) -> bool {
         self.parts.is_empty()
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.parts.iter().map(Part::held_bytes).sum()
     }
 
     pub fn is_backed_up(&self) -> bool {

@@ -101,6 +101,17 @@ impl Clients {
         }
     }
 
+    pub fn drop_slow_readers(&mut self, desk: &mut Desk) {
+        let slow =
+            self.admission.slow_readers(self.clients.iter().map(|(_, it)| (&it.connection, &it.claim)), desk.now);
+        for (id, peer) in slow.into_iter().map(|it| (it.id(), it.peer())).collect::<Vec<_>>() {
+            tracing::warn!(
+                "dropping the connection from {peer}: memory is short, and it does not read what it is sent"
+            );
+            self.remove(id, desk);
+        }
+    }
+
     fn remove(&mut self, id: ConnectionId, desk: &mut Desk) {
         if self.with(id, |connection| connection.abandon(desk)).is_some() {
             let mut client = self.clients.remove(id.index as usize);
@@ -155,9 +166,10 @@ impl Shard {
         send: impl FnOnce(&[IoSlice<'_>]) -> io::Result<usize>,
     ) -> io::Result<bool> {
         let client = self.clients.clients.get_mut(id.index as usize).filter(|it| it.connection.id() == id);
-        let connection = &mut client.ok_or(io::ErrorKind::NotConnected)?.connection;
+        let Client { connection, claim, .. } = client.ok_or(io::ErrorKind::NotConnected)?;
         let was_paused = !connection.wants_input();
         let all_taken = connection.write(scratch, &mut self.cx.desk, send)?;
+        claim.wrote(all_taken, self.cx.desk.now);
         if (all_taken && connection.has_output()) || (was_paused && connection.wants_input()) {
             self.clients.with(id, |_| {});
         }

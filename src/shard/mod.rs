@@ -66,6 +66,9 @@ impl Shard {
         if self.cx.desk.now >= self.next_tick {
             self.tick();
         }
+        if self.shortage.memory {
+            self.clients.drop_slow_readers(&mut self.cx.desk);
+        }
         self.queues.wake_due(self.cx.desk.now);
         self.handle_own_mail();
         while self.queues.run(&mut self.cx) {
@@ -129,6 +132,7 @@ impl Shard {
 
     pub fn set_shortage(&mut self, shortage: Shortage) {
         self.shortage = shortage;
+        self.cx.store.set_short_of_memory(shortage.memory);
         self.update_alarm();
     }
 

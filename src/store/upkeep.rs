@@ -21,13 +21,15 @@ pub struct Upkeep {
     last_active: Time,
     /// Idle or short of disk, so that space matters more than work.
     frugal: bool,
+    short_of_memory: bool,
 }
 
 impl Store {
     /// Ends a turn. It must succeed before anything that the turn produced leaves the core.
     pub fn flush(&mut self) -> Result<(), Failure> {
         self.log_settled(Need::Settle);
-        self.blobs.evict(self.tuning.resident_bytes, &mut self.log);
+        let share = if self.upkeep.short_of_memory { 16 } else { 1 };
+        self.blobs.evict(self.tuning.resident_bytes / share, &mut self.log);
         self.compact();
         let since = self.log.commits.bytes_since_checkpoint;
         if since >= (self.tuning.checkpoint_bytes as u64).max(8 * u64::from(self.log.commits.control.checkpoint.len)) {
@@ -44,6 +46,11 @@ impl Store {
         let image_bytes = (self.runs + self.lanes.len()) * IMAGE_ITEM_BYTES;
         let image_bytes = image_bytes.max(self.log.commits.control.checkpoint.len as usize);
         self.log.headroom_bytes = (self.tuning.headroom_bytes + 4 * image_bytes) as u64;
+    }
+
+    /// While this is set, few bodies stay in memory.
+    pub fn set_short_of_memory(&mut self, short: bool) {
+        self.upkeep.short_of_memory = short;
     }
 
     /// Called a few times a second.
