@@ -1,0 +1,135 @@
+//! A blocking client with one channel, for numbered messages whose bodies can be checked.
+
+use leveret::client::{Connection, Error, Incoming};
+use leveret::wire::{Method, MethodId, Properties, Table, frame};
+
+use crate::support::{PATIENCE, eventually};
+
+pub fn body(number: u64, len: usize) -> Vec<u8> {
+    let mut body = number.to_le_bytes().repeat(len.div_ceil(8));
+    body.truncate(len);
+    body
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Delivery {
+    pub tag: u64,
+    pub number: u64,
+    pub redelivered: bool,
+}
+
+pub struct Client(pub Connection);
+
+impl Client {
+    pub fn open(uri: &str) -> Result<Self, Error> {
+        let mut connection = Connection::open(&uri.parse().unwrap(), PATIENCE)?;
+        connection.call(1, &Method::ChannelOpen).map(|()| Self(connection))
+    }
+
+    pub fn confirming(uri: &str) -> Result<Self, Error> {
+        let mut client = Self::open(uri)?;
+        client.0.call(1, &Method::ConfirmSelect { no_wait: false }).map(|()| client)
+    }
+
+    /// Declares a durable queue, and says how many messages are ready in it.
+    pub fn declare(&mut self, queue: &str) -> Result<u32, Error> {
+        self.declare_with(queue, Table::default())
+    }
+
+    pub fn declare_with(&mut self, queue: &str, arguments: Table<'_>) -> Result<u32, Error> {
+        let (queue, no) = (queue.as_bytes(), false);
+        let declare = Method::QueueDeclare {
+            queue,
+            passive: no,
+            durable: true,
+            exclusive: no,
+            auto_delete: no,
+            no_wait: no,
+            arguments,
+        };
+        self.0.outbox.method(1, &declare);
+        self.0.reply(1, |reply| if let Method::QueueDeclareOk { messages, .. } = reply { Some(messages) } else { None })
+    }
+
+    /// Buffers a persistent message.
+    pub fn publish(&mut self, queue: &str, number: u64, len: usize) {
+        let (mut properties, out) = (Vec::new(), &mut self.0.outbox.bytes);
+        Properties { delivery_mode: Some(Properties::PERSISTENT), ..Properties::default() }.encode(&mut properties);
+        Method::BasicPublish { exchange: b"", routing_key: queue.as_bytes(), mandatory: false, immediate: false }
+            .encode(1, out);
+        frame::encode_header(1, len, &properties, out);
+        frame::encode_body(1, &body(number, len), self.0.terms.frame_max, out, |out, piece| {
+            out.extend_from_slice(piece)
+        });
+    }
+
+    /// The tag of the next confirm. The broker confirms in order.
+    pub fn confirmed(&mut self) -> Result<u64, Error> {
+        self.0.reply(1, |reply| if let Method::BasicAck { tag, .. } = reply { Some(tag) } else { None })
+    }
+
+    /// Publishes these messages, each once the last is confirmed.
+    pub fn publish_each(&mut self, queue: &str, numbers: std::ops::Range<u64>, len: usize) {
+        for number in numbers {
+            self.publish(queue, number, len);
+            self.confirmed().unwrap();
+        }
+    }
+
+    /// Sends what is buffered and gives the next method, or `None` if the broker blocks the connection first.
+    pub fn answer_unless_blocked(&mut self) -> Option<MethodId> {
+        eventually("an answer or connection.blocked", || {
+            self.0.write().and_then(|_| self.0.read()).unwrap();
+            match self.0.inbox.take().unwrap() {
+                Some((_, Incoming::Method(method))) => Some(Some(method.id())),
+                _ => self.0.inbox.blocked.as_ref().map(|_| None),
+            }
+        })
+    }
+
+    pub fn consume(&mut self, queue: &str, prefetch_count: u16) -> Result<(), Error> {
+        self.0.call(1, &Method::BasicQos { prefetch_size: 0, prefetch_count, global: false })?;
+        let (queue, consumer_tag, no, arguments) = (queue.as_bytes(), &b""[..], false, Default::default());
+        let consume = Method::BasicConsume {
+            queue,
+            consumer_tag,
+            no_local: no,
+            no_ack: no,
+            exclusive: no,
+            no_wait: no,
+            arguments,
+        };
+        self.0.call(1, &consume)
+    }
+
+    /// The next delivery, which must be intact, or `None` for any other method.
+    pub fn next(&mut self) -> Result<Option<Delivery>, Error> {
+        let (mut method, mut len, mut bytes) = (None, usize::MAX, Vec::new());
+        while bytes.len() < len {
+            match self.0.inbox.take()? {
+                Some((_, Incoming::Method(Method::BasicDeliver { tag, redelivered, .. }))) => {
+                    method = Some((tag, redelivered))
+                }
+                Some((_, Incoming::Method(_))) => return Ok(None),
+                Some((_, Incoming::Header(header))) => len = header.body_bytes as usize,
+                Some((_, Incoming::Body(piece))) => bytes.extend_from_slice(piece),
+                None => self.0.wait()?,
+            }
+        }
+        let number = u64::from_le_bytes(*bytes.first_chunk().unwrap());
+        assert!(bytes == body(number, len), "message {number} is damaged");
+        Ok(method.map(|(tag, redelivered)| Delivery { tag, number, redelivered }))
+    }
+
+    pub fn ack_through(&mut self, tag: u64) {
+        self.0.outbox.method(1, &Method::BasicAck { tag, multiple: true });
+    }
+}
+
+/// Takes all that a queue holds, and leaves it unacked.
+pub fn contents(uri: &str, queue: &str) -> Vec<Delivery> {
+    let mut client = Client::open(uri).unwrap();
+    let count = client.declare(queue).unwrap();
+    client.consume(queue, 0).unwrap();
+    (0..count).map(|_| client.next().unwrap().unwrap()).collect()
+}

@@ -1,0 +1,9 @@
+//! The real binary under kills, damage and shortage.
+
+mod alarms;
+mod check;
+mod client;
+mod full_disk;
+mod kills;
+#[path = "../support/mod.rs"]
+mod support;
