@@ -6,7 +6,6 @@ use std::collections::{BTreeMap, VecDeque};
 use anyhow::bail;
 
 use super::Shovel;
-use crate::admin::convert::text_properties;
 use crate::admin::link::{Content, Link};
 use crate::base::Name;
 use crate::base::limits::MIB;
@@ -127,8 +126,7 @@ impl Shovel {
             return Ok(encoded.to_vec());
         }
         let mut given = plan.properties.as_deref().map(Properties::decode).transpose()?.unwrap_or_default();
-        let slots = text_properties(&mut own).into_iter();
-        for ((_, own), (_, given)) in slots.zip(text_properties(&mut given)) {
+        for ((_, own), (_, given)) in own.texts().into_iter().zip(given.texts()) {
             *own = given.or(*own);
         }
         let mut headers: Option<TableBuf> = given.headers.or(own.headers).map(|it| it.iter().collect());
