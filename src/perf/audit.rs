@@ -1,7 +1,8 @@
 //! Checks for loss, duplicates and order in constant memory, however long a run lasts.
 //!
 //! Each queue must give out as many messages as went in, with the same sum of hashed ids. That holds in any
-//! order, so competing consumers need not confer. Each consumer must also see every lane's ids ascend.
+//! order, so competing consumers need not confer. Each consumer must also see every lane's ids ascend,
+//! within each priority, group or delay.
 
 use super::Settings;
 use super::message::Id;
@@ -30,13 +31,14 @@ impl Tally {
 /// One consumer's view of one queue.
 pub struct Subscription {
     queue: usize,
-    /// The highest id from each lane.
+    /// The highest id from each lane, for each of its orders.
     latest: Vec<u64>,
+    orders: usize,
 }
 
 impl Subscription {
-    pub fn new(queue: usize, lanes: usize) -> Self {
-        Self { queue, latest: vec![0; lanes] }
+    pub fn new(queue: usize, settings: &Settings) -> Self {
+        Self { queue, latest: vec![0; settings.lanes() * settings.orders()], orders: settings.orders() }
     }
 }
 
@@ -45,6 +47,7 @@ pub struct Audit {
     received: Vec<Tally>,
     disordered: u64,
     pub damaged: u64,
+    pub early: u64,
     pub nacked: u64,
     pub unconfirmed: u64,
 }
@@ -52,14 +55,22 @@ pub struct Audit {
 impl Audit {
     pub fn new(settings: &Settings) -> Self {
         let tallies = vec![Tally::default(); settings.queues];
-        Self { sent: tallies.clone(), received: tallies, disordered: 0, damaged: 0, nacked: 0, unconfirmed: 0 }
+        Self {
+            sent: tallies.clone(),
+            received: tallies,
+            disordered: 0,
+            damaged: 0,
+            early: 0,
+            nacked: 0,
+            unconfirmed: 0,
+        }
     }
 
     #[inline]
     pub fn receive(&mut self, subscription: &mut Subscription, id: Option<Id>) {
         self.received[subscription.queue].add(id);
         let Some(id) = id else { return };
-        match subscription.latest.get_mut(id.lane()) {
+        match subscription.latest.get_mut(id.lane() * subscription.orders + id.key(subscription.orders)) {
             Some(latest) if id.0 >= *latest => *latest = id.0,
             Some(_) => self.disordered += 1,
             None => self.damaged += 1,
@@ -72,6 +83,7 @@ impl Audit {
         }
         self.disordered += other.disordered;
         self.damaged += other.damaged;
+        self.early += other.early;
         self.nacked += other.nacked;
         self.unconfirmed += other.unconfirmed;
     }
@@ -92,6 +104,7 @@ impl Audit {
             (mixed, "queues gave other messages than they were sent"),
             (self.disordered, "out of order"),
             (self.damaged, "damaged"),
+            (self.early, "early"),
             (self.nacked, "nacked"),
             (self.unconfirmed, "never confirmed"),
         ];
@@ -111,7 +124,7 @@ mod tests {
         let mut audit = Audit::new(&settings);
         (1..=4).for_each(|id| audit.sent[0].add(Some(Id(id))));
         for ids in consumers {
-            let (mut part, mut subscription) = (Audit::new(&settings), Subscription::new(0, 1));
+            let (mut part, mut subscription) = (Audit::new(&settings), Subscription::new(0, &settings));
             ids.iter().for_each(|&id| part.receive(&mut subscription, Some(Id(id))));
             audit.merge(&part);
         }

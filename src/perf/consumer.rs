@@ -3,12 +3,13 @@
 use anyhow::{Context, bail};
 
 use super::audit::Subscription;
+use super::feature::Feature;
 use super::message::{Id, read_stamp};
 use super::meter::Trace;
 use super::plan::Plan;
 use super::settings::Ack;
 use crate::client::{Connection, Incoming};
-use crate::wire::{Method, Table};
+use crate::wire::{Method, TableBuf, Value};
 
 pub struct Consumer {
     pub connection: Connection,
@@ -17,6 +18,7 @@ pub struct Consumer {
     subscriptions: Vec<Subscription>,
     channels: Vec<Delivery>,
     ack: Ack,
+    arguments: TableBuf,
     body_bytes: u64,
 }
 
@@ -43,10 +45,20 @@ impl Consumer {
                 connection.call(channel, &Method::BasicQos { prefetch_size: 0, prefetch_count, global: false })?;
             }
             sources.extend(queues.iter().map(|&queue| (channel, plan.queue(queue))));
-            subscriptions.extend(queues.iter().map(|&queue| Subscription::new(queue, settings.lanes())));
+            subscriptions.extend(queues.iter().map(|&queue| Subscription::new(queue, settings)));
         }
         let channels = vec![Delivery::default(); hands.len()];
-        Ok(Self { connection, sources, subscriptions, channels, ack: settings.ack, body_bytes: settings.size as u64 })
+        let offset = (settings.active() == Some(Feature::Stream)).then_some(("x-stream-offset", Value::Text(b"first")));
+        let arguments = offset.into_iter().collect();
+        Ok(Self {
+            connection,
+            sources,
+            subscriptions,
+            channels,
+            ack: settings.ack,
+            arguments,
+            body_bytes: settings.size as u64,
+        })
     }
 
     /// With `no_wait`, which queues that hold messages need, the requests are only put in the outbox.
@@ -60,7 +72,7 @@ impl Consumer {
                 no_ack: self.ack == Ack::None,
                 exclusive: false,
                 no_wait,
-                arguments: Table::default(),
+                arguments: self.arguments.as_table(),
             };
             match no_wait {
                 true => self.connection.outbox.method(*channel, &consume),
@@ -93,6 +105,7 @@ impl Consumer {
             trace.audit.damaged += u64::from(delivery.body_bytes != self.body_bytes);
             if let (Some(sent_ns), Some(now_ns)) = (sent_ns, now_ns) {
                 trace.latency.record(sent_ns, now_ns);
+                trace.audit.early += u64::from(now_ns < sent_ns);
             }
             match self.ack {
                 Ack::None => {}

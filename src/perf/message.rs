@@ -4,6 +4,7 @@ use anyhow::ensure;
 use bytes::Bytes;
 
 use super::audit::Audit;
+use super::feature::{Feature, Field};
 use super::plan::{Plan, Route};
 use crate::base::limits::KIB;
 use crate::client::Outbox;
@@ -21,9 +22,16 @@ impl Id {
     pub fn lane(self) -> usize {
         (self.0 >> SEQUENCE_BITS) as usize
     }
+
+    /// One of `keys`, as if at random. Publisher and consumer each work it out.
+    #[inline]
+    pub fn key(self, keys: usize) -> usize {
+        if keys == 1 { 0 } else { fastrand::Rng::with_seed(self.0).usize(..keys) }
+    }
 }
 
-/// The first 8 bytes of a body are its id, and the next 8 the time at which it was meant to be sent.
+/// The first 8 bytes of a body are its id, and the next 8 the time at which it was meant to be sent,
+/// plus the time that the broker must keep it waiting.
 #[inline]
 pub fn read_stamp(body: &[u8]) -> (Option<Id>, Option<u64>) {
     let word = |at: usize| Some(u64::from_le_bytes(*body.get(at..)?.first_chunk()?));
@@ -49,6 +57,7 @@ pub struct Messages {
     framed: Option<Vec<u8>>,
     /// The bytes of the stamp that the body has room for.
     stamp_bytes: usize,
+    field: Option<Field>,
     id: Id,
 }
 
@@ -73,6 +82,7 @@ impl Messages {
             body,
             framed,
             stamp_bytes,
+            field: Field::of(plan.settings),
             id,
         })
     }
@@ -89,6 +99,7 @@ impl Messages {
         self.id.0 += 1;
         audit.sent[*queue].add((self.stamp_bytes > 0).then_some(self.id));
         outbox.bytes.extend_from_slice(head);
+        let time_ns = time_ns + self.field.map_or(0, |field| field.fill(self.id, &mut outbox.bytes));
         let Some(framed) = &self.framed else { return self.append_large(time_ns, outbox) };
         let at = outbox.bytes.len() + frame::HEAD_BYTES;
         outbox.bytes.extend_from_slice(framed);
@@ -118,10 +129,12 @@ fn head(
     for index in 0..plan.settings.headers {
         headers.push(format!("header-{index}"), Value::Text(format!("value-{index}").as_bytes()));
     }
+    plan.settings.add_feature_header(&mut headers);
     let (mut properties, mut head) = (Vec::new(), Vec::new());
     Properties {
         headers: Some(headers.as_table()).filter(|table| !table.as_bytes().is_empty()),
         delivery_mode: plan.settings.persistent.then_some(Properties::PERSISTENT),
+        priority: (plan.settings.feature == Some(Feature::Priority)).then_some(0),
         ..Properties::default()
     }
     .encode(&mut properties);

@@ -3,6 +3,7 @@
 
 mod audit;
 mod consumer;
+mod feature;
 mod hgrm;
 mod latency;
 mod lockstep;

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, ensure};
 use bytes::Bytes;
 
+use super::feature::Feature;
 use super::settings::Exchange;
 use super::{Process, Settings};
 use crate::client::{Connection, Uri};
@@ -73,6 +74,11 @@ impl<'a> Plan<'a> {
         format!("{}.{index}", self.prefix)
     }
 
+    /// Where messages wait to expire before they reach [`queue`](Self::queue), if they do.
+    pub fn anteroom(&self, index: usize) -> Option<String> {
+        (self.settings.active() == Some(Feature::Ttl)).then(|| format!("{}.ttl", self.queue(index)))
+    }
+
     pub fn routes(&self) -> usize {
         self.settings.bindings.unwrap_or(self.settings.queues)
     }
@@ -81,7 +87,7 @@ impl<'a> Plan<'a> {
     pub fn route(&self, index: usize) -> Route {
         let (group, mut headers) = (index / 100, TableBuf::default());
         let key = match self.settings.exchange {
-            Exchange::Default => self.queue(index),
+            Exchange::Default => self.anteroom(index).unwrap_or_else(|| self.queue(index)),
             Exchange::Direct => format!("k{index}"),
             Exchange::Topic => format!("g{group}.k{index}.new"),
             Exchange::Fanout => String::new(),

@@ -6,6 +6,7 @@ use anyhow::ensure;
 use clap::builder::RangedU64ValueParser;
 use clap::{ArgAction, Parser, ValueEnum};
 
+use super::feature::Feature;
 use crate::base::limits::{BODY_BYTES_MAX, MIB};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -101,6 +102,22 @@ pub struct Settings {
     /// A queue argument: an integer, true, false or text. May be repeated
     #[arg(long = "queue-arg", value_name = "KEY=VALUE", value_parser = pair)]
     pub queue_args: Vec<(String, String)>,
+    /// A queue feature to put under the load
+    #[arg(long)]
+    pub feature: Option<Feature>,
+    /// Send the same messages through plain queues, to see what --feature costs
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true)]
+    #[arg(default_value_t = false, default_missing_value = "true", hide_possible_values = true)]
+    pub plain: bool,
+    /// Priorities, groups or delays, of which each message gets one at random
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = count(1_000_000))]
+    pub keys: usize,
+    /// The time to live, or the shortest delay
+    #[arg(long, value_name = "MS", default_value_t = 1, value_parser = clap::value_parser!(u64).range(..=86_400_000))]
+    pub wait: u64,
+    /// Messages that consumers stay behind by, on top of --in-flight
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u64).range(..=1 << 40))]
+    pub backlog: u64,
     /// Connections in idle mode
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = count(1_000_000))]
     pub connections: usize,
@@ -134,7 +151,9 @@ impl Settings {
         ensure!(self.confirms == 0 || self.tx == 0, "a channel cannot have both confirms and --tx: add --confirms 0");
         ensure!(u64::from(self.tx) <= self.in_flight(), "--tx must not exceed --in-flight");
         ensure!(self.lanes() <= 1 << 16, "--publishers times --channels must not exceed 65536");
-        ensure!(self.lanes() * self.queues.max(self.consumers * self.channels) <= 1 << 27, "too many pairs to check");
+        let pairs = self.lanes() * self.queues.max(self.consumers * self.channels);
+        ensure!(pairs.saturating_mul(self.keys) <= 1 << 27, "too many pairs to check");
+        self.check_feature()?;
         if let Some(bindings) = self.bindings {
             ensure!(
                 !matches!(self.exchange, Exchange::Default | Exchange::Fanout),
@@ -153,6 +172,28 @@ impl Settings {
         match self.mode {
             Mode::Rpc => ensure!(self.queues == 2 && self.copies() == 1, "rpc takes --queues 2, and no fanout"),
             Mode::Get => ensure!(self.queues == 1, "get takes one queue"),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn check_feature(&self) -> anyhow::Result<()> {
+        ensure!(self.backlog == 0 || self.mode == Mode::Flow, "--backlog takes --mode flow");
+        let flows = matches!(self.mode, Mode::Flow | Mode::Backlog);
+        ensure!(self.feature.is_none() || flows, "--feature takes --mode flow or backlog");
+        let keys_max = match self.feature {
+            Some(Feature::Priority) => 256,
+            Some(Feature::Delay | Feature::Groups) => usize::MAX,
+            _ => 1,
+        };
+        ensure!(self.keys <= keys_max, "--keys must not exceed {keys_max} with this --feature");
+        match self.active() {
+            Some(Feature::Ttl) => ensure!(self.exchange == Exchange::Default, "ttl takes --exchange default"),
+            Some(Feature::Delay) => ensure!(self.exchange != Exchange::Default, "delay takes an --exchange"),
+            Some(Feature::Stream) => {
+                ensure!(self.ack != Ack::None && self.prefetch > 0, "stream takes --ack and --prefetch");
+                ensure!(self.consumers * self.channels <= self.queues, "stream takes one consumer a queue");
+            }
             _ => {}
         }
         Ok(())

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use anyhow::Context;
 use clap::ValueEnum;
 
+use super::feature::Feature;
 use super::plan::Plan;
 use crate::client::Connection;
-use crate::wire::{Method, Table, TableBuf, Value};
+use crate::wire::{Method, TableBuf, Value};
 
 pub struct Topology<'a> {
     plan: &'a Plan<'a>,
@@ -22,8 +23,9 @@ impl<'a> Topology<'a> {
     pub fn open(plan: &'a Plan<'a>) -> anyhow::Result<Self> {
         let settings = plan.settings;
         let kind = settings.queue_type.iter().map(|kind| ("x-queue-type", Value::Text(kind.as_bytes())));
-        let arguments = kind.chain(settings.queue_args.iter().map(|(key, text)| (&**key, typed(text)))).collect();
-        let durable = settings.persistent || settings.queue_type.is_some();
+        let own = settings.queue_args.iter().map(|(key, text)| (&**key, typed(text)));
+        let arguments = kind.chain(own).chain(settings.feature_arguments()).collect();
+        let durable = settings.persistent || settings.queue_type.is_some() || settings.feature == Some(Feature::Stream);
         Ok(Self { plan, connection: plan.connect(1)?, durable, arguments, queues: BTreeSet::new() })
     }
 
@@ -45,21 +47,35 @@ impl<'a> Topology<'a> {
         let Some(kind) = self.plan.settings.exchange.to_possible_value().filter(|_| !exchange.is_empty()) else {
             return Ok(());
         };
+        let (mut kind, mut arguments) = (kind.get_name().as_bytes(), TableBuf::default());
+        if self.plan.settings.active() == Some(Feature::Delay) {
+            arguments.push("x-delayed-type", Value::Text(std::mem::replace(&mut kind, b"x-delayed-message")));
+        }
         self.call(&Method::ExchangeDeclare {
             exchange,
-            kind: kind.get_name().as_bytes(),
+            kind,
             passive: false,
             durable: self.durable,
             auto_delete: false,
             internal: false,
             no_wait: false,
-            arguments: Table::default(),
+            arguments: arguments.as_table(),
         })
     }
 
     pub fn declare_queue(&mut self, index: usize) -> anyhow::Result<()> {
-        let (name, arguments) = (self.plan.queue(index), self.arguments.clone());
+        let name = self.plan.queue(index);
         self.queues.insert(index);
+        self.declare(&name, &self.arguments.clone())?;
+        let Some(anteroom) = self.plan.anteroom(index) else { return Ok(()) };
+        let mut arguments = self.arguments.clone();
+        arguments.push("x-message-ttl", Value::I64(self.plan.settings.wait as i64));
+        arguments.push("x-dead-letter-exchange", Value::Text(b""));
+        arguments.push("x-dead-letter-routing-key", Value::Text(name.as_bytes()));
+        self.declare(&anteroom, &arguments)
+    }
+
+    fn declare(&mut self, name: &str, arguments: &TableBuf) -> anyhow::Result<()> {
         self.call(&Method::QueueDeclare {
             queue: name.as_bytes(),
             passive: false,
@@ -82,8 +98,14 @@ impl<'a> Topology<'a> {
     }
 
     pub fn delete_queue(&mut self, index: usize) -> anyhow::Result<()> {
-        let name = self.plan.queue(index);
-        self.call(&Method::QueueDelete { queue: name.as_bytes(), if_unused: false, if_empty: false, no_wait: false })?;
+        for name in self.plan.anteroom(index).into_iter().chain([self.plan.queue(index)]) {
+            self.call(&Method::QueueDelete {
+                queue: name.as_bytes(),
+                if_unused: false,
+                if_empty: false,
+                no_wait: false,
+            })?;
+        }
         self.queues.remove(&index);
         Ok(())
     }

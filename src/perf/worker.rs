@@ -65,8 +65,8 @@ impl Crew<'_> {
     /// Takes as much of `wanted` as the window has room for, or nothing. Only the very last batch is smaller.
     fn claim(&self, wanted: RangeInclusive<u64>) -> u64 {
         let settings = self.meter.plan.settings;
-        let ceiling =
-            self.meter.done.load(SeqCst).checked_div(self.copies).map_or(u64::MAX, |n| n + settings.in_flight());
+        let window = settings.backlog + settings.in_flight();
+        let ceiling = self.meter.done.load(SeqCst).checked_div(self.copies).map_or(u64::MAX, |n| n + window);
         let mut granted = 0;
         let claimed = self.sent.fetch_update(SeqCst, SeqCst, |sent| {
             let left = settings.limit() - sent;
@@ -74,6 +74,14 @@ impl Crew<'_> {
             (granted >= left.min(*wanted.start()).max(1)).then_some(sent + granted)
         });
         claimed.map_or(0, |_| granted)
+    }
+
+    /// Whether consumers must stop reading, to leave the broker its `--backlog`.
+    fn holds_back(&self) -> bool {
+        let (backlog, done) = (self.meter.plan.settings.backlog, self.meter.done.load(SeqCst));
+        backlog > 0
+            && self.publishing.load(SeqCst) > 0
+            && self.sent.load(SeqCst) * self.copies <= done + backlog * self.copies
     }
 
     fn awaits_deliveries(&self) -> bool {
@@ -176,6 +184,9 @@ impl<'a> Worker<'a> {
     fn read(&mut self, trace: &mut Trace) -> anyhow::Result<bool> {
         let (crew, meter, mut worked) = (self.crew, self.crew.meter, false);
         for link in self.links.iter_mut().filter(|link| link.readable) {
+            if matches!(link.role, Role::Consumer(_)) && crew.holds_back() {
+                continue;
+            }
             link.readable = link.role.connection().read()? || link.hung_up;
             let done = match &mut link.role {
                 Role::Consumer(consumer) => consumer.receive((crew.backlog == 0).then(|| meter.now_ns()), trace)?,

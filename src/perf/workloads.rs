@@ -22,6 +22,12 @@ const WORKLOADS: &[(&str, &str)] = &[
     ("rpc", "--mode rpc --queues 2"),
     ("get", "--mode get --messages 200000 --confirms 1000"),
     ("idle-conns", "--mode idle --connections 5000"),
+    ("ttl", "--feature ttl --ack each"),
+    ("priority", "--feature priority --keys 10 --ack each"),
+    ("stream", "--feature stream --ack each --persistent --confirms 10000"),
+    ("delay", "--feature delay --exchange direct --ack each"),
+    ("dedup", "--feature dedup --ack each"),
+    ("groups", "--feature groups --keys 10000 --ack each"),
 ];
 
 pub fn workload_names() -> PossibleValuesParser {
@@ -99,9 +105,15 @@ mod tests {
 
     #[test]
     fn contradictions_are_refused() {
-        for (name, flags) in
-            [("durable-1k", "--tx 5"), ("rpc", "--rate 9"), ("ack-1k", "--tx 3000"), ("get", "--queues 2")]
-        {
+        for (name, flags) in [
+            ("durable-1k", "--tx 5"),
+            ("rpc", "--rate 9"),
+            ("ack-1k", "--tx 3000"),
+            ("get", "--queues 2"),
+            ("priority", "--keys 300"),
+            ("stream", "--ack none"),
+            ("rpc", "--feature dedup"),
+        ] {
             assert!(apply(name, flags).is_err(), "{name} {flags}");
         }
     }
