@@ -38,9 +38,10 @@ struct Accepted {
 }
 
 impl Queue {
-    /// Whether transient messages are stored like persistent ones.
+    /// Whether transient messages are stored like persistent ones. An original must last as long as its duplicates
+    /// were promised to.
     pub(super) fn keeps_all(&self) -> bool {
-        self.options.kind != QueueType::Classic
+        self.options.kind != QueueType::Classic || self.options.deduplicate
     }
 
     pub(super) fn line_for(&self, properties: &Properties<'_>) -> LaneNumber {
