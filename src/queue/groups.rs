@@ -11,6 +11,9 @@ use super::{Context, Step};
 use crate::base::limits::GROUP_LOOKAHEAD;
 use crate::base::{Hasher, Map, Name, RangeSet, Seq};
 
+/// How many followers must have left for a sweep to be worth its time.
+const SWEEP_MESSAGES: u64 = GROUP_LOOKAHEAD as u64 / 16;
+
 /// A keyed hash of the header's value. Two values that share one merely share an order.
 type GroupId = u64;
 
@@ -19,6 +22,8 @@ pub struct Groups {
     /// The messages behind the oldest of each group. Some may have left the queue since.
     followers: Map<GroupId, VecDeque<Range<Seq>>>,
     follower_ranges: usize,
+    /// How many of them have left since the last sweep.
+    departed: u64,
     /// The oldest message of each group, and those without one.
     leaders: Map<Seq, Option<GroupId>>,
     /// The leaders that are ready.
@@ -30,11 +35,14 @@ pub struct Groups {
 impl Groups {
     pub fn new(header: Name, hasher: Hasher) -> Self {
         let (followers, leaders) = (Map::with_hasher(hasher.clone()), Map::with_hasher(hasher));
-        Self { header, followers, follower_ranges: 0, leaders, open: RangeSet::default(), scanned: 0 }
+        Self { header, followers, follower_ranges: 0, departed: 0, leaders, open: RangeSet::default(), scanned: 0 }
     }
 
     /// The first messages that may be delivered. It looks further into the line only when it knows of none.
     pub fn head(&mut self, line: &Line, cx: &mut Context) -> Step<Option<Range<Seq>>> {
+        if self.follower_ranges >= GROUP_LOOKAHEAD && self.departed >= SWEEP_MESSAGES {
+            self.sweep(cx.store.live(line.lane));
+        }
         while self.open.is_empty() && self.follower_ranges < GROUP_LOOKAHEAD {
             let Some(seqs) = cx.store.live(line.lane).first_within(self.scanned..Seq::MAX) else { break };
             let batch = cx.read(line.lane, seqs.clone(), usize::MAX)?;
@@ -48,6 +56,14 @@ impl Groups {
             }
         }
         Ok(self.open.first())
+    }
+
+    /// Forgets followers that expired, or were dropped or purged, behind a leader that is still there.
+    fn sweep(&mut self, live: &RangeSet) {
+        for followers in self.followers.values_mut() {
+            followers.retain(|seqs| live.first_within(seqs.clone()).is_some());
+        }
+        (self.follower_ranges, self.departed) = (self.followers.values().map(VecDeque::len).sum(), 0);
     }
 
     fn add(&mut self, seq: Seq, group: Option<GroupId>, ready: &RangeSet) {
@@ -92,7 +108,9 @@ impl Groups {
 
     /// Lets the groups of messages that have left the queue move up.
     pub fn removed(&mut self, seqs: Range<Seq>, live: &RangeSet, ready: &RangeSet) {
-        for seq in self.leaders_within(seqs) {
+        let leaders = self.leaders_within(seqs.clone());
+        self.departed += seqs.end.min(self.scanned).saturating_sub(seqs.start) - leaders.len() as u64;
+        for seq in leaders {
             let Some(group) = self.leaders.remove(&seq).flatten() else { continue };
             match self.next_follower(group, live) {
                 Some(next) => self.lead(next, Some(group), ready),
