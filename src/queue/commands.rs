@@ -24,7 +24,12 @@ impl Queue {
                 cx.desk.outbox.event(consumer.channel, Event::Passed);
             }
             Command::Permit { consumer, permits } => self.spend_permits(consumer, permits, cx),
-            Command::Cancel { consumer, closing: true } => self.cancel(consumer, true, cx),
+            Command::Cancel { consumer, closing: true } => {
+                // If the queue is spared, a parked subscription would start a consumer that has no channel.
+                let is_its_own = |it: &Command| matches!(it, Command::Consume(it) if it.consumer == consumer);
+                self.parked.iter_mut().for_each(|parked| parked.retain(|it| !is_its_own(it)));
+                self.cancel(consumer, true, cx);
+            }
             question => match &mut self.parked {
                 Some(parked) => parked.push(question),
                 None => self.answer(question, cx),
