@@ -1,13 +1,23 @@
-//! The real binary, driven through its sockets by lapin.
+//! The real binary, driven through its sockets by lapin. Most tests run four cores, so that a client, its queue and
+//! that queue's dead letters seldom share one.
 
+mod backpressure;
+mod client;
+mod command;
+mod connections;
+mod consumers;
+mod dead_letters;
+mod deduplication;
+mod delay;
+mod groups;
+mod layering;
+mod limits;
+mod messages;
+mod queues;
+mod raw;
+mod retry;
+mod routing;
+mod streams;
 #[path = "../support/mod.rs"]
 mod support;
-
-#[test]
-fn a_broker_restarts_on_its_directory() {
-    let mut broker = support::Broker::new(2).started();
-    broker.kill();
-    broker.start();
-    assert!(broker.address("AMQP").ip().is_loopback());
-    broker.stop();
-}
+mod workloads;

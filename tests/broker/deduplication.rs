@@ -1,0 +1,121 @@
+//! Queues with `x-message-deduplication`.
+
+use std::time::Instant;
+
+use crate::client::*;
+
+fn keyed(key: &str) -> BasicProperties {
+    headed(json!({"x-deduplication-header": key}))
+}
+
+/// Each body is its own key.
+async fn send_keys(client: &Client, keys: &str) {
+    for key in keys.split(' ') {
+        client.send("", "q", key, keyed(key)).await;
+    }
+}
+
+#[tokio::test]
+async fn a_key_is_known_while_its_message_is_in_the_queue_and_through_crashes() {
+    for arguments in [json!({"x-queue-type": "quorum"}), json!({"x-max-priority": 3}), json!({"x-group-header": "key"})]
+    {
+        let (mut broker, mut client) = start().await;
+        let mut arguments = arguments;
+        arguments["x-message-deduplication"] = true.into();
+        client.declare("q", arguments).await;
+        send_keys(&client, "a b a c").await;
+        client.fill("q", &["keyless", "keyless"]).await;
+        ack(&client.take("q").await).await;
+        client.take("q").await;
+        send_keys(&client, "b").await;
+        crash(&mut broker, &mut client).await;
+        send_keys(&client, "a b c").await;
+        assert_eq!(client.drain("q").await, ["b", "c", "keyless", "keyless", "a"]);
+        send_keys(&client, "c").await;
+        client.purge("q").await;
+        send_keys(&client, "c b").await;
+        assert_eq!(client.drain("q").await, ["c", "b"]);
+    }
+}
+
+#[tokio::test]
+async fn a_key_with_a_time_to_live_outlasts_its_message_and_a_crash() {
+    let (mut broker, mut client) = start().await;
+    client.declare("q", json!({"x-message-deduplication": true, "x-cache-ttl": HOUR_MS})).await;
+    send_keys(&client, "a").await;
+    assert_eq!(client.drain("q").await, ["a"]);
+    crash(&mut broker, &mut client).await;
+    send_keys(&client, "a b").await;
+    assert_eq!(client.drain("q").await, ["b"]);
+}
+
+#[tokio::test]
+async fn a_key_ends_with_its_time_to_live_however_often_it_is_resent() {
+    let (_broker, client) = start().await;
+    client.declare("q", json!({"x-message-deduplication": true, "x-cache-ttl": 200})).await;
+    let first = Instant::now();
+    until("the key to end", async || {
+        send_keys(&client, "a").await;
+        client.count("q").await == 2
+    })
+    .await;
+    assert!(first.elapsed().as_millis() >= 200);
+}
+
+#[tokio::test]
+async fn a_full_cache_forgets_its_oldest_key() {
+    let (mut broker, mut client) = start().await;
+    client.declare("q", json!({"x-message-deduplication": true, "x-cache-size": 2})).await;
+    send_keys(&client, "a b c").await;
+    crash(&mut broker, &mut client).await;
+    send_keys(&client, "c b a").await;
+    assert_eq!(client.drain("q").await, ["a", "b", "c", "a"]);
+}
+
+#[tokio::test]
+async fn a_refused_message_leaves_no_key_and_a_duplicate_is_not_refused() {
+    let (_broker, client) = start().await;
+    let arguments = json!({"x-message-deduplication": true, "x-cache-ttl": HOUR_MS, "x-max-length": 1, "x-overflow": "reject-publish"});
+    client.declare("q", arguments).await;
+    send_keys(&client, "a a").await;
+    assert!(!client.offer("", "q", "b", keyed("b")).await);
+    assert_eq!(client.drain("q").await, ["a"]);
+    send_keys(&client, "b").await;
+    assert_eq!(client.drain("q").await, ["b"]);
+}
+
+#[tokio::test]
+async fn duplicates_within_one_batch_are_dropped_for_that_queue_alone() {
+    let (broker, client) = start().await;
+    client.bind("plain", "amq.fanout", "", json!({})).await;
+    client.declare("q", json!({"x-message-deduplication": true})).await;
+    client
+        .channel
+        .queue_bind("q".into(), "amq.fanout".into(), "".into(), Default::default(), table(json!({})))
+        .await
+        .unwrap();
+    let header = |at: i64| [("x-deduplication-header", leveret::wire::Value::I64(at % 7))].into_iter().collect();
+    crate::raw::flood(&broker, ("amq.fanout", ""), 1, (0..1000).map(header));
+    assert_eq!((client.count("q").await, client.count("plain").await), (7, 1000));
+}
+
+#[tokio::test]
+async fn a_dead_letter_that_comes_back_is_no_duplicate() {
+    let (_broker, client) = start().await;
+    let arguments = json!({"x-message-deduplication": true, "x-cache-ttl": HOUR_MS, "x-dead-letter-exchange": ""});
+    client.declare("q", arguments).await;
+    send_keys(&client, "a").await;
+    reject(&client.take("q").await, false).await;
+    assert_eq!(headers_of(&client.take("q").await)["x-last-death-reason"], "rejected");
+}
+
+#[tokio::test]
+async fn a_confirmed_persistent_message_is_not_lost_with_a_transient_original() {
+    let (mut broker, mut client) = start().await;
+    client.declare("q", json!({"x-message-deduplication": true})).await;
+    client.send("", "q", "a", keyed("a").with_delivery_mode(1)).await;
+    send_keys(&client, "a").await;
+    assert_eq!(client.count("q").await, 1);
+    crash(&mut broker, &mut client).await;
+    assert_eq!(client.drain("q").await, ["a"]);
+}
