@@ -170,7 +170,7 @@ impl Channel {
         cx.desk.topology.decide(&Request::DeclareQueue(asked.clone()))?;
         match cx.vhost()?.find_queue(&asked.name) {
             Some(def) => {
-                self.command(def.id, Command::Count { from: self.id, renews: true }, cx.desk);
+                self.command(def.id, Command::Count(self.id), cx.desk);
                 self.wait_for(Then::DeclareOk { name: asked.name.clone(), asked: Some(asked), no_wait });
             }
             None => {
@@ -190,7 +190,7 @@ impl Channel {
         let (name, vhost) = (self.queue_name(given)?, cx.vhost()?);
         let owner = vhost.find_queue(&name).and_then(|def| def.owner).filter(|_| name.starts_with(REPLY_TO));
         let queue = vhost.queue(&name, owner.unwrap_or(cx.link.id))?.id;
-        self.command(queue, Command::Count { from: self.id, renews: false }, cx.desk);
+        self.command(queue, Command::Count(self.id), cx.desk);
         self.wait_for(Then::DeclareOk { name, asked: None, no_wait });
         Ok(())
     }

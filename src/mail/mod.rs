@@ -140,11 +140,8 @@ pub enum Outcome {
 /// To a queue.
 #[derive(Debug)]
 pub enum Command {
-    /// Only a declare that is not passive counts as a use of the queue.
-    Count {
-        from: ChannelId,
-        renews: bool,
-    },
+    /// A declare, which counts as a use of the queue even if it is passive.
+    Count(ChannelId),
     Get {
         from: ChannelId,
         no_ack: bool,
@@ -267,7 +264,7 @@ impl Command {
     pub fn answer_when_gone(&self) -> Option<(ChannelId, Event)> {
         let gone = Event::Reply(Reply::Gone);
         match self {
-            Self::Count { from, .. } | Self::Get { from, .. } | Self::Purge(from) | Self::Delete { from, .. } => {
+            Self::Count(from) | Self::Get { from, .. } | Self::Purge(from) | Self::Delete { from, .. } => {
                 Some((*from, gone))
             }
             Self::Consume(subscription) => Some((subscription.consumer.channel, gone)),

@@ -41,8 +41,8 @@ impl Queue {
         // The answer must take in the mail that came before.
         self.catch_up(cx);
         match question {
-            Command::Count { from, renews } => {
-                self.last_used = if renews { cx.desk.now } else { self.last_used };
+            Command::Count(from) => {
+                self.last_used = cx.desk.now;
                 cx.desk.outbox.reply(from, self.counts(self.lines.count()));
             }
             Command::Get { from, no_ack } => {

@@ -59,8 +59,7 @@ fn a_module_imports_only_from_those_before_it() {
 #[test]
 fn the_core_has_no_clock_thread_or_io() {
     for module in &modules()[..=place("shard")] {
-        let machine =
-            r"\b(async fn|await|Instant|SystemTime|TcpStream|Mutex|rustix|libc|tokio|memmap2|std::(fs|thread|env|process))\b";
+        let machine = r"\b(async fn|await|Instant|SystemTime|TcpStream|Mutex|rustix|libc|tokio|memmap2|std::(fs|thread|env|process))\b";
         assert_absent(module, machine);
     }
 }

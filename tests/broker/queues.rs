@@ -2,8 +2,9 @@
 
 use crate::client::*;
 
+/// Publishing is the one way to ask that does not count as a use.
 async fn is_there(broker: &Broker, queue: &str) -> bool {
-    Client::connect(broker).await.inspect(queue).await.is_ok()
+    Client::connect(broker).await.try_send("", queue, b"", persistent()).await.unwrap().take_message().is_none()
 }
 
 #[tokio::test]
@@ -47,6 +48,17 @@ async fn a_queue_goes_with_its_last_consumer_or_when_it_is_unused_for_long() {
     assert!(is_there(&broker, "auto").await);
     client.channel.basic_cancel(consumer.tag(), Default::default()).await.unwrap();
     until("the auto-delete queue to go", async || !is_there(&broker, "auto").await).await;
+}
+
+#[tokio::test]
+async fn a_passive_declare_counts_as_a_use() {
+    let (broker, client) = start().await;
+    client.declare("q", json!({"x-expires": 500})).await;
+    tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+    let used = std::time::Instant::now();
+    let was_in_time = client.inspect("q").await.is_ok();
+    until("the queue to go", async || !is_there(&broker, "q").await).await;
+    assert!(!was_in_time || used.elapsed().as_millis() >= 500);
 }
 
 #[tokio::test]
