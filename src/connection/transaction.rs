@@ -56,7 +56,11 @@ impl Channel {
                     .drain(..)
                     .for_each(|batch| cx.link.output.messages(self.id.number, Kind::Returned, batch));
                 (transaction.open, transaction.bytes) = (transaction.publishes.len(), 0);
-                for (core, publishes) in std::mem::take(&mut transaction.publishes) {
+                for (core, mut publishes) in std::mem::take(&mut transaction.publishes) {
+                    // A time to live and a delay run from the commit.
+                    for publish in publishes.iter_mut().filter(|it| it.batch.first().time() != cx.desk.now) {
+                        publish.batch = publish.batch.restamped(cx.desk.now);
+                    }
                     cx.desk
                         .outbox
                         .send(core, Mail::Commit(publishes, Receipt { to: Sender::Channel(self.id), first: 0 }));

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use super::{Envelope, Message};
+use crate::base::Time;
 use crate::base::limits::KIB;
 
 /// One or more encoded messages, end to end.
@@ -39,6 +40,16 @@ impl Batch {
             count += 1;
         }
         Self { bytes: bytes.slice(offset..end), count, body_bytes }
+    }
+
+    /// A copy whose messages entered their queue at this time.
+    pub fn restamped(&self, time: Time) -> Self {
+        let (mut bytes, mut offset) = (self.bytes.to_vec(), 0);
+        for message in self.iter() {
+            Envelope::restamp(&mut bytes[offset..], time);
+            offset += message.as_bytes().len();
+        }
+        Self { bytes: bytes.into(), ..*self }
     }
 
     pub fn first(&self) -> Message<'_> {

@@ -64,3 +64,17 @@ async fn a_full_queue_drops_or_refuses_as_it_was_told_to_after_a_crash() {
         }
     }
 }
+
+#[tokio::test]
+async fn the_time_to_live_runs_from_the_commit() {
+    let (broker, client) = start().await;
+    client.declare_with_dead("q", json!({"x-message-ttl": 200})).await;
+    let publisher = Client::unconfirmed(&broker).await;
+    publisher.channel.tx_select().await.unwrap();
+    publisher.fill("q", &["a", "b"]).await;
+    tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+    let committed = std::time::Instant::now();
+    publisher.channel.tx_commit().await.unwrap();
+    client.take("dead").await;
+    assert!(committed.elapsed().as_millis() >= 200);
+}
