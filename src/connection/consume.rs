@@ -14,6 +14,11 @@ use crate::wire::{Code, Error, Method, Table, TableBuf, Value};
 /// Consuming this makes a queue for the channel's direct replies, whose name starts with it.
 pub const REPLY_TO: &[u8] = b"amq.rabbitmq.reply-to";
 
+/// A full shared prefetch holds up every consumer of its channel, no-ack ones too, but no direct reply.
+pub fn is_limited(queue: &Name) -> bool {
+    !queue.starts_with(REPLY_TO)
+}
+
 pub struct Consumer {
     pub tag: Name,
     pub queue: QueueId,
@@ -105,7 +110,8 @@ impl Channel {
         if no_ack {
             self.check_not_stream(def, options.kind)?;
         }
-        let (prefetch, gated) = if no_ack { (0, false) } else { (self.prefetch, self.shared_prefetch.is_set()) };
+        let prefetch = if no_ack { 0 } else { self.prefetch };
+        let gated = self.shared_prefetch.is_set() && is_limited(name);
         if options.kind == QueueType::Stream && prefetch == 0 && !gated {
             return Err(Code::PreconditionFailed
                 .because(format_args!("consumer prefetch count is not set for stream {}", def.resource())));

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 
 use super::Cx;
 use super::channel::Channel;
+use super::consume::is_limited;
 use crate::mail::{Command, Desk};
 use crate::wire::Method;
 
@@ -35,8 +36,8 @@ impl Channel {
         let gated = self.shared_prefetch.is_set();
         if gated != was_set {
             self.shared_prefetch.wanting.clear();
-            let acking = self.consumers.iter().filter(|(_, consumer)| consumer.timeout_ms.is_some());
-            for (serial, queue) in acking.map(|(serial, consumer)| (*serial, consumer.queue)).collect::<Vec<_>>() {
+            let limited = self.consumers.iter().filter(|(_, consumer)| is_limited(&consumer.report.queue));
+            for (serial, queue) in limited.map(|(serial, consumer)| (*serial, consumer.queue)).collect::<Vec<_>>() {
                 self.command(queue, Command::Gate { consumer: self.consumer_id(serial), gated }, cx.desk);
                 self.barriers += 1;
             }

@@ -41,6 +41,22 @@ async fn prefetch_holds_for_each_consumer_or_for_their_channel() {
 }
 
 #[tokio::test]
+async fn a_full_shared_prefetch_holds_up_a_consumer_that_does_not_acknowledge() {
+    let (_broker, client) = start().await;
+    client.channel.basic_qos(1, BasicQosOptions { global: true }).await.unwrap();
+    let mut consumers = Vec::new();
+    for (queue, no_ack, bodies) in [("acking", false, &["held"][..]), ("no-ack", true, &["1", "2", "3"])] {
+        client.declare(queue, json!({})).await;
+        let options = BasicConsumeOptions { no_ack, ..Default::default() };
+        consumers.push(client.channel.basic_consume(queue.into(), "".into(), options, table(json!({}))).await.unwrap());
+        client.fill(queue, bodies).await;
+        client.await_count(queue, if no_ack { 3 } else { 0 }).await;
+    }
+    receive(&mut consumers[0], 1).await;
+    client.await_count("no-ack", 0).await;
+}
+
+#[tokio::test]
 async fn requeued_messages_return_to_their_places() {
     let (_broker, client) = start().await;
     client.declare("q", json!({})).await;
