@@ -109,9 +109,9 @@ impl Queue {
 
     fn delay(&mut self, batch: &Batch, traits: Traits, cx: &mut Context) -> Result<(), Full> {
         let mut pending = Pending::default();
-        for message in batch.iter() {
+        for (number, message) in (self.schedule.next_tickets()..).zip(batch.iter()) {
             let due = message.time().after_whole_ms(delay_ms(&message.properties()).unwrap_or(0) as u64);
-            pending.push(message, Waiting { due, returns: 0 }, traits.persistent, cx.desk.now);
+            pending.push(message, Waiting { due, number }, traits.persistent, cx.desk.now);
         }
         self.schedule.store(pending, self.lanes, cx).map(drop)
     }

@@ -51,7 +51,9 @@ impl Queue {
                     self.marks.set(Mark::new(&span, returns, Time(0)));
                     self.restore(span, cx);
                 }
-                wait_ms => self.retry_later(span, Waiting { due: cx.desk.now.after_whole_ms(wait_ms), returns }, cx),
+                wait_ms => {
+                    self.retry_later(span, Waiting { due: cx.desk.now.after_whole_ms(wait_ms), number: returns }, cx)
+                }
             }
         }
     }
@@ -70,7 +72,7 @@ impl Queue {
                 return self.remove(span, cx);
             }
         }
-        self.marks.set(Mark::new(&span, waiting.returns, waiting.due));
+        self.marks.set(Mark::new(&span, waiting.number, waiting.due));
         self.schedule.hold(span, waiting.due);
     }
 
@@ -108,7 +110,7 @@ impl Queue {
             cx.read(from, span.seqs.clone(), usize::MAX).inspect_err(|_| self.schedule.hold(span.clone(), now))?;
         let mut due = now;
         for copy in copies.iter() {
-            let (message, Waiting { returns, .. }) = Waiting::unwrap(copy);
+            let (message, Waiting { number: returns, .. }) = Waiting::unwrap(copy);
             let (properties, batch) = (message.properties(), Batch::of_one(message.as_bytes().to_vec()));
             let (number, traits) = (self.line_for(&properties), Traits::of(&properties));
             let lane = self.lines.line(number).lane;

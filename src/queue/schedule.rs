@@ -20,19 +20,22 @@ const LEAD_MS: u64 = 30;
 const STEPS: u64 = 16;
 /// The heap takes this many spans, and as many again that are about to be due.
 const HEAP_SPANS: usize = 1 << 16;
+/// More than a batch has messages.
+const TICKETS_A_BATCH: u64 = 1 << 16;
 
 /// What the wrapper of a message in a lane says: little-endian, in place of its properties.
 #[derive(Clone, Copy)]
 pub struct Waiting {
     pub due: Time,
-    pub returns: u64,
+    /// For a retry, how often the message has returned. For a delay, a [ticket](Schedule::next_tickets).
+    pub number: u64,
 }
 
 impl Waiting {
     pub fn unwrap(wrapper: Message<'_>) -> (Message<'_>, Self) {
         let (numbers, _) = wrapper.wire_parts().1.as_chunks();
-        let [due, returns] = [0, 1].map(|at| u64::from_le_bytes(numbers[at]));
-        (Message::first_of(wrapper.body()), Self { due: Time(due), returns })
+        let [due, number] = [0, 1].map(|at| u64::from_le_bytes(numbers[at]));
+        (Message::first_of(wrapper.body()), Self { due: Time(due), number })
     }
 }
 
@@ -61,7 +64,7 @@ impl Pending {
             *at = batches.len();
             batches.push((lane, persistent, BatchBuilder::default()));
         }
-        let numbers = [waiting.due.0, waiting.returns].map(u64::to_le_bytes);
+        let numbers = [waiting.due.0, waiting.number].map(u64::to_le_bytes);
         let wrapper = Envelope { time: now, properties: numbers.as_flattened(), ..Envelope::default() };
         batches[*at].2.push(&wrapper, message.as_bytes());
     }
@@ -76,13 +79,17 @@ struct Shelf {
     watched: bool,
 }
 
+/// When a span is due, its ticket, and where it is.
+type Held = (Time, u64, LaneNumber, Seq, Seq);
+
 #[derive(Default)]
 pub struct Schedule {
     shelves: BTreeMap<LaneNumber, Shelf>,
     /// When to look at the cursor of each lane that has messages there.
     looks: BTreeSet<(Time, LaneNumber)>,
-    heap: BinaryHeap<Reverse<(Time, LaneNumber, Seq, Seq)>>,
+    heap: BinaryHeap<Reverse<Held>>,
     len: u64,
+    tickets: u64,
 }
 
 impl Schedule {
@@ -92,6 +99,13 @@ impl Schedule {
 
     pub fn is_crowded(&self) -> bool {
         self.heap.len() >= HEAP_SPANS
+    }
+
+    /// The first ticket of a new batch. Messages that are due together leave in the order of their tickets, whichever
+    /// lanes they have been through.
+    pub fn next_tickets(&mut self) -> u64 {
+        self.tickets += TICKETS_A_BATCH;
+        self.tickets
     }
 
     pub fn recover(&mut self, number: LaneNumber, lanes: Lanes, store: &mut Store) {
@@ -122,29 +136,43 @@ impl Schedule {
 
     /// Keeps the place of messages until they are due.
     pub fn hold(&mut self, span: Span, due: Time) {
-        self.len += span.count();
-        self.heap.extend((span.count() > 0).then_some(Reverse((due, span.lane, span.seqs.start, span.seqs.end))));
+        self.hold_with_ticket(span, due, 0);
+    }
+
+    fn hold_with_ticket(&mut self, Span { lane, seqs }: Span, due: Time, ticket: u64) {
+        self.len += seqs.end - seqs.start;
+        self.heap.extend((!seqs.is_empty()).then_some(Reverse((due, ticket, lane, seqs.start, seqs.end))));
+    }
+
+    fn next_look(&self) -> Time {
+        self.looks.first().map_or(Time::NEVER, |(at, _)| *at)
+    }
+
+    fn next_in_heap(&self) -> Time {
+        self.heap.peek().map_or(Time::NEVER, |Reverse((due, ..))| *due)
     }
 
     /// When there is something to do next.
     #[inline]
     pub fn next_due(&self) -> Time {
-        let look = self.looks.first().map_or(Time::NEVER, |(at, _)| *at);
-        self.heap.peek().map_or(look, |Reverse((due, ..))| look.min(*due))
+        self.next_look().min(self.next_in_heap())
     }
 
+    /// A lane that is overdue for a look may hold earlier messages, so it holds back the later ones.
     pub fn pop_due(&mut self, now: Time) -> Option<Span> {
-        let Reverse((_, lane, start, end)) = *self.heap.peek().filter(|Reverse((due, ..))| *due <= now)?;
+        let until = now.min(self.next_look().plus_ms(LEAD_MS - 1));
+        let Reverse((_, _, lane, start, end)) = *self.heap.peek().filter(|Reverse((due, ..))| *due <= until)?;
         self.heap.pop();
         self.len -= end - start;
         Some(Span { lane, seqs: start..end })
     }
 
-    /// Moves on the messages whose wait in a lane is over. A cold lane holds up no other.
+    /// Moves on the messages whose wait in a lane is over. A cold lane holds up no other. A queue that is behind
+    /// works off the heap first, so that it does not fill with messages that must wait anyway.
     pub fn look_ahead(&mut self, lanes: Lanes, keeps_all: bool, cx: &mut Context) -> Step {
         let (mut outcome, mut again) = (Ok(()), Vec::new());
-        while let Some((at, number)) = self.looks.first().copied().filter(|(at, _)| *at <= cx.desk.now) {
-            self.looks.pop_first();
+        while self.next_look() <= cx.desk.now.min(self.next_in_heap()) {
+            let Some((at, number)) = self.looks.pop_first() else { break };
             match self.look(number, lanes, keeps_all, cx) {
                 Ok(Some(next)) => drop(self.looks.insert((next, number))),
                 Ok(None) => drop(self.shelves.entry(number).and_modify(|shelf| shelf.watched = false)),
@@ -170,8 +198,8 @@ impl Schedule {
         }
         let batch = cx.read(lane, seqs.clone(), usize::MAX)?;
         let (mut next, mut end) = (now, seqs.start);
-        // Neighbours with the same fate: when they are due, and whether they move.
-        let (mut spans, mut moving) = (Vec::<(Span, Time, bool)>::new(), Pending::default());
+        // Neighbours with the same fate: what the first waits for, and whether they move.
+        let (mut spans, mut moving) = (Vec::<(Span, Waiting, bool)>::new(), Pending::default());
         for wrapper in batch.iter() {
             next = wrapper.time().plus_ms(wait_ms(number));
             if next > now {
@@ -182,19 +210,20 @@ impl Schedule {
             if moves {
                 moving.push(message, waiting, keeps_all || Traits::of(&message.properties()).persistent, now);
             }
+            let fate = |waiting: Waiting, moves| (waiting.due, waiting.number / TICKETS_A_BATCH, moves);
             if !spans
                 .last_mut()
-                .is_some_and(|(last, due, moved)| (*due, *moved) == (waiting.due, moves) && last.join(&span))
+                .is_some_and(|(last, first, moved)| fate(*first, *moved) == fate(waiting, moves) && last.join(&span))
             {
-                spans.push((span, waiting.due, moves));
+                spans.push((span, waiting, moves));
             }
             end += 1;
         }
         let room_bytes = super::intake::room_for(&batch);
         let moved = !moving.0.is_empty() && cx.atomically(room_bytes, |cx| self.store(moving, lanes, cx)).is_ok();
-        for (span, due, moves) in spans {
+        for (span, Waiting { due, number }, moves) in spans {
             self.len -= span.count();
-            if moves && moved { cx.store.settle(lane, span.seqs) } else { self.hold(span, due) }
+            if moves && moved { cx.store.settle(lane, span.seqs) } else { self.hold_with_ticket(span, due, number) }
         }
         self.shelves.entry(number).and_modify(|shelf| shelf.cursor = end);
         Ok(Some(next))
@@ -202,7 +231,7 @@ impl Schedule {
 
     /// Gives up every message, and says which they were.
     pub fn clear(&mut self, store: &Store) -> Vec<Span> {
-        let held = self.heap.drain().map(|Reverse((_, lane, start, end))| Span { lane, seqs: start..end });
+        let held = self.heap.drain().map(|Reverse((_, _, lane, start, end))| Span { lane, seqs: start..end });
         let shelved =
             self.shelves.iter().map(|(&lane, shelf)| Span { lane, seqs: shelf.cursor..store.next(shelf.lane) });
         self.len = 0;
