@@ -9,7 +9,7 @@ use crate::base::limits::KIB;
 use crate::mail::Mail;
 use crate::message::{BCC, Batch, CC, Editor, Envelope, Traits, expiration_ms, routing_keys};
 use crate::stats::Flow;
-use crate::wire::{Code, Error, Properties, TableBuf, Value};
+use crate::wire::{Code, Error, Properties, Table, TableBuf, Value};
 
 /// A message of this size that is in a buffer of its own stays there.
 const SHARED_BYTES: usize = 16 * KIB;
@@ -29,9 +29,12 @@ pub enum Body<'a> {
     Of(&'a Batch),
 }
 
-/// The exchange and the key that the desk's routes are right for, whatever else a message says.
+/// The exchange and the key that the desk's routes are right for, and the headers if they matter.
 #[derive(Default)]
-pub struct LastRoute<'a>(Option<(&'a [u8], &'a [u8])>);
+pub struct LastRoute<'a> {
+    names: Option<(&'a [u8], &'a [u8])>,
+    headers: Option<Table<'a>>,
+}
 
 /// What the broker changes in a message before it takes it.
 #[derive(Default)]
@@ -45,7 +48,7 @@ impl Channel {
     pub(super) fn publish<'a>(
         &mut self,
         publication: Publication<'a>,
-        encoded: &[u8],
+        encoded: &'a [u8],
         body: Body<'_>,
         last_route: &mut LastRoute<'a>,
         cx: &mut Cx<'_>,
@@ -58,12 +61,15 @@ impl Channel {
         let edits = if needs_look { self.vet(&properties, cx)? } else { None };
 
         let desk = &mut *cx.desk;
-        if has_copies || last_route.0 != Some((exchange, routing_key)) {
+        let is_known = last_route.names == Some((exchange, routing_key))
+            && (desk.routes.by_key_alone || last_route.headers == properties.headers);
+        if has_copies || !is_known {
             let keys = routing_keys(routing_key, properties.headers.filter(|_| has_copies));
             let vhost = desk.topology.vhost(cx.link.access.vhost())?;
             cx.link.access.check_publish(vhost, exchange, &keys)?;
             vhost.route_published(exchange, &keys, &properties, &mut desk.routes)?;
-            last_route.0 = (desk.routes.by_key_alone && !has_copies).then_some((exchange, routing_key));
+            let names = (desk.routes.by_headers_alone && !has_copies).then_some((exchange, routing_key));
+            *last_route = LastRoute { names, headers: properties.headers };
         }
 
         let mut envelope =

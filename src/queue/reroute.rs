@@ -39,7 +39,7 @@ impl Queue {
                     (envelope.routing_key, envelope.annex, copies) = (key, Default::default(), Default::default());
                 }
             }
-            if is_new || !desk.routes.by_key_alone {
+            if is_new || !desk.routes.by_headers_alone {
                 vhost.route(exchange, &routing_keys(envelope.routing_key, copies), &properties, &mut desk.routes);
                 let cycle = death::unattended_queues(headers.as_table()).filter(|_| cause != Cause::Due);
                 for closing in cycle.filter_map(|name| vhost.find_queue(name)) {

@@ -113,6 +113,8 @@ pub struct Routes {
     pub queues: Vec<QueueId>,
     /// Whether any message with the same exchange and keys would go the same way.
     pub by_key_alone: bool,
+    /// Whether any that also has the same headers would.
+    pub by_headers_alone: bool,
     exchanges: Vec<Name>,
     visited: Set<Name>,
     walk: Walk,
@@ -121,7 +123,14 @@ pub struct Routes {
 impl Routes {
     pub fn new(hasher: Hasher) -> Self {
         let visited = Set::with_hasher(hasher);
-        Self { queues: Vec::new(), by_key_alone: true, exchanges: Vec::new(), visited, walk: Walk::default() }
+        Self {
+            queues: Vec::new(),
+            by_key_alone: true,
+            by_headers_alone: true,
+            exchanges: Vec::new(),
+            visited,
+            walk: Walk::default(),
+        }
     }
 }
 
@@ -158,7 +167,7 @@ impl Vhost {
     /// `None` stands for the default exchange.
     fn route_from(&self, first: Option<&Exchange>, keys: &[&[u8]], properties: &Properties<'_>, routes: &mut Routes) {
         routes.queues.clear();
-        routes.by_key_alone = true;
+        (routes.by_key_alone, routes.by_headers_alone) = (true, true);
         self.visit(first, keys, properties, routes);
         if !routes.exchanges.is_empty() {
             routes.visited.clear();
@@ -176,7 +185,7 @@ impl Vhost {
     }
 
     fn visit(&self, exchange: Option<&Exchange>, keys: &[&[u8]], properties: &Properties<'_>, routes: &mut Routes) {
-        let Routes { queues, by_key_alone, exchanges, walk, .. } = routes;
+        let Routes { queues, by_key_alone, by_headers_alone, exchanges, walk, .. } = routes;
         let Some(exchange) = exchange else {
             queues.extend(keys.iter().filter_map(|key| self.queues.get(*key)).map(|queue| queue.id));
             return;
@@ -205,6 +214,7 @@ impl Vhost {
             }
             Router::ConsistentHash(ring) => {
                 *by_key_alone &= exchange.options.hash_header.is_none() && exchange.options.hash_property.is_none();
+                *by_headers_alone &= exchange.options.hash_property.is_none();
                 ring.pick(&exchange.options, keys[0], properties).into_iter().for_each(found);
             }
         }
