@@ -76,6 +76,11 @@ pub struct BatchBuilder {
 }
 
 impl BatchBuilder {
+    /// One for a single batch of about this size.
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self { bytes: Vec::with_capacity(bytes), ..Self::default() }
+    }
+
     pub fn count(&self) -> u32 {
         self.count
     }

@@ -108,9 +108,13 @@ impl Queue {
     }
 
     fn delay(&mut self, batch: &Batch, traits: Traits, cx: &mut Context) -> Result<(), Full> {
-        let mut pending = Pending::default();
+        let (mut pending, mut last) = (Pending::for_batch(batch), (None, 0));
         for (number, message) in (self.schedule.next_tickets()..).zip(batch.iter()) {
-            let due = message.time().after_whole_ms(delay_ms(&message.properties()).unwrap_or(0) as u64);
+            let properties = message.properties();
+            if properties.headers != last.0 {
+                last = (properties.headers, delay_ms(&properties).unwrap_or(0) as u64);
+            }
+            let due = message.time().after_whole_ms(last.1);
             pending.push(message, Waiting { due, number }, traits.persistent, cx.desk.now);
         }
         self.schedule.store(pending, self.lanes, cx).map(drop)
@@ -124,6 +128,10 @@ impl Queue {
         cx: &mut Context,
     ) -> Result<(), Full> {
         let (mut accepted, mut turned_away) = (Accepted::default(), BatchBuilder::default());
+        if self.lines.levels() == 1 {
+            let keys = Vec::with_capacity(self.keys.as_ref().map_or(0, |_| batch.count as usize));
+            accepted.lines.push((BatchBuilder::with_capacity(batch.bytes.len()), keys));
+        }
         let dead_letters =
             self.options.overflow == Some(Overflow::RejectPublishDlx) && self.options.dead_letter_exchange.is_some();
         for (place, message) in (0..).zip(batch.iter()) {

@@ -11,7 +11,7 @@ use super::context::Lanes;
 use super::{Context, FIRST_SCHEDULE_LANE, Step};
 use crate::base::{LaneNumber, Seq, Time};
 use crate::mail::Span;
-use crate::message::{BatchBuilder, Envelope, Message, Traits};
+use crate::message::{Batch, BatchBuilder, Envelope, Message, Traits};
 use crate::store::{Full, LaneId, Store};
 
 /// How long before it is due a message is looked at, at least. It leaves time to fetch it from the disk.
@@ -54,15 +54,26 @@ fn wait_ms(lane: LaneNumber) -> u64 {
 
 /// Messages on their way into the lanes, by lane and by whether they are persistent.
 #[derive(Default)]
-pub struct Pending(Vec<(LaneNumber, bool, BatchBuilder)>, BTreeMap<LaneNumber, usize>);
+pub struct Pending {
+    batches: Vec<(LaneNumber, bool, BatchBuilder)>,
+    /// The last batch of each lane.
+    latest: BTreeMap<LaneNumber, usize>,
+    /// What to reserve for the first batch, which is mostly the only one.
+    expected_bytes: usize,
+}
 
 impl Pending {
+    pub fn for_batch(batch: &Batch) -> Self {
+        let wrapper_bytes = Envelope::default().encoded_bytes() + size_of::<[u64; 2]>();
+        Self { expected_bytes: batch.bytes.len() + batch.count as usize * wrapper_bytes, ..Self::default() }
+    }
+
     pub fn push(&mut self, message: Message<'_>, waiting: Waiting, persistent: bool, now: Time) {
-        let (Self(batches, latest), lane) = (self, lane_for(waiting.due.ms_since(now)));
+        let (Self { batches, latest, expected_bytes }, lane) = (self, lane_for(waiting.due.ms_since(now)));
         let at = latest.entry(lane).or_insert(batches.len());
         if batches.get(*at).is_none_or(|(_, same, _)| *same != persistent) {
             *at = batches.len();
-            batches.push((lane, persistent, BatchBuilder::default()));
+            batches.push((lane, persistent, BatchBuilder::with_capacity(std::mem::take(expected_bytes))));
         }
         let numbers = [waiting.due.0, waiting.number].map(u64::to_le_bytes);
         let wrapper = Envelope { time: now, properties: numbers.as_flattened(), ..Envelope::default() };
@@ -125,7 +136,7 @@ impl Schedule {
     /// Appends messages to their lanes, and says whether any went to the log.
     pub fn store(&mut self, pending: Pending, lanes: Lanes, cx: &mut Context) -> Result<bool, Full> {
         let mut logged = false;
-        for (number, persistent, mut builder) in pending.0 {
+        for (number, persistent, mut builder) in pending.batches {
             let Some(batch) = builder.finish() else { continue };
             let lane = self.watch(number, cx.desk.now.plus_ms(wait_ms(number)), lanes, &mut cx.store);
             logged |= cx.store.append(&[lane], &batch, persistent)?;
@@ -220,7 +231,7 @@ impl Schedule {
             end += 1;
         }
         let room_bytes = super::intake::room_for(&batch);
-        let moved = !moving.0.is_empty() && cx.atomically(room_bytes, |cx| self.store(moving, lanes, cx)).is_ok();
+        let moved = !moving.batches.is_empty() && cx.atomically(room_bytes, |cx| self.store(moving, lanes, cx)).is_ok();
         for (span, Waiting { due, number }, moves) in spans {
             self.len -= span.count();
             if moves && moved { cx.store.settle(lane, span.seqs) } else { self.hold_with_ticket(span, due, number) }
