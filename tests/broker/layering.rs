@@ -49,9 +49,10 @@ fn assert_absent(module: &str, pattern: &str) {
 #[test]
 fn a_module_imports_only_from_those_before_it() {
     let modules = modules();
-    for (at, module) in modules.iter().enumerate() {
-        // Braces right after `crate::` would hide names from this test.
-        assert_absent(module, &format!(r"\bcrate::(?!({})\b)", modules[..=at].join("|")));
+    for at in 1..modules.len() {
+        // A list that goes on in the next line would hide names from this test.
+        let later = modules[at..].join("|");
+        assert_absent(&modules[at - 1], &format!(r"\bcrate::(\{{$|(\{{(.* )?)?({later})\b)"));
     }
     assert_absent("connection", r"\bcrate::(queue|store)\b");
 }
