@@ -24,6 +24,8 @@ pub mod shard;
 #[allow(unsafe_code)]
 pub mod runtime;
 
+pub mod cluster;
+
 pub mod client;
 
 pub mod perf;

@@ -60,6 +60,7 @@ impl Notices {
                 let asker = lock(&self.waiting).remove(&ticket);
                 asker.and_then(|asker| asker.send(outcome).ok());
             }
+            Notice::Cluster(_) => {}
             Notice::CheckPassword { connection, user, attempt } => drop(self.logins.send((connection, user, attempt))),
         }
     }

@@ -11,7 +11,7 @@ pub type Seq = u64;
 pub type LaneNumber = u16;
 
 /// One of the broker's pinned threads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct CoreId(pub u16);
 
 impl CoreId {
@@ -24,6 +24,16 @@ impl CoreId {
 
     pub fn all(cores: usize) -> impl Iterator<Item = Self> {
         (0..cores as u16).map(Self)
+    }
+}
+
+/// A data directory in a cluster, below 2³¹. A lone node is 0, and stays so if it founds a cluster.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct NodeId(pub u32);
+
+impl std::fmt::Display for NodeId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
     }
 }
 
@@ -49,8 +59,14 @@ impl Iterator for CoreSet {
 }
 
 /// One of a fixed number of partitions. A queue keeps its slot for life, whatever the core count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Slot(u16);
+
+impl std::fmt::Display for Slot {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
 
 impl Slot {
     pub fn from_hash(hash: u64) -> Self {
@@ -60,6 +76,10 @@ impl Slot {
     /// A slot that `core` owns.
     pub fn on(core: CoreId) -> Self {
         Self(core.0)
+    }
+
+    pub fn index(self) -> usize {
+        self.0.into()
     }
 
     pub fn core(self, cores: usize) -> CoreId {
@@ -83,14 +103,20 @@ impl QueueId {
         self.0 / SLOTS
     }
 
+    pub fn slot(self) -> Slot {
+        Slot::from_hash(self.0)
+    }
+
     pub fn core(self, cores: usize) -> CoreId {
-        Slot::from_hash(self.0).core(cores)
+        self.slot().core(cores)
     }
 }
 
 /// A connection: its core, its place in that core's table, and a serial that tells reuses of the place apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ConnectionId {
+    /// Its node, or the guest that stands for it on the node of a queue.
+    pub origin: u32,
     pub core: CoreId,
     pub index: u32,
     pub serial: u32,
@@ -98,11 +124,25 @@ pub struct ConnectionId {
 
 impl ConnectionId {
     /// Stands for the host, when it asks the sequencer for something itself.
-    pub const HOST: Self = Self { core: CoreId::SEQUENCER, index: u32::MAX, serial: 0 };
+    pub const HOST: Self = Self { origin: 0, core: CoreId::SEQUENCER, index: u32::MAX, serial: 0 };
+
+    pub fn guest_origin(core: CoreId, serial: u32) -> u32 {
+        1 << 31 | serial << 8 | u32::from(core.0)
+    }
+
+    pub fn is_guest(self) -> bool {
+        self.origin >> 31 == 1
+    }
+
+    /// The core of this node that takes its mail.
+    #[inline]
+    pub fn local_core(self) -> CoreId {
+        if self.is_guest() { CoreId((self.origin as u8).into()) } else { self.core }
+    }
 }
 
 /// A channel. The serial tells reuses of its number apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ChannelId {
     pub connection: ConnectionId,
     pub number: u16,
@@ -110,7 +150,7 @@ pub struct ChannelId {
 }
 
 /// A consumer. The serial is unique within its channel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ConsumerId {
     pub channel: ChannelId,
     pub serial: u32,

@@ -7,6 +7,9 @@ pub const CORES_MAX: usize = 256;
 /// Queues are hashed over this many slots.
 pub const SLOTS: u64 = 1 << 16;
 
+/// A cluster's replicated queues share this many Raft groups.
+pub const GROUPS: u64 = 24;
+
 pub const BODY_BYTES_MAX: usize = 16 * MIB;
 pub const FRAME_BYTES_MAX: u32 = 131_072;
 pub const FRAME_BYTES_MIN: u32 = 4096;

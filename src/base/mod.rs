@@ -6,7 +6,7 @@ mod name;
 mod ranges;
 mod time;
 
-pub use ids::{ChannelId, ConnectionId, ConsumerId, CoreId, CoreSet, LaneNumber, QueueId, Seq, Slot};
+pub use ids::{ChannelId, ConnectionId, ConsumerId, CoreId, CoreSet, LaneNumber, NodeId, QueueId, Seq, Slot};
 pub use name::Name;
 pub use ranges::RangeSet;
 pub use time::Time;

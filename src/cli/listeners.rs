@@ -65,7 +65,8 @@ pub struct Listeners {
 }
 
 impl Args {
-    pub fn bind(&self) -> anyhow::Result<Listeners> {
+    /// `links_use_tls` says that the cluster needs the certificate too.
+    pub fn bind(&self, links_use_tls: bool) -> anyhow::Result<Listeners> {
         ensure!(self.amqp.0.or(self.amqps.0).is_some(), "--amqp and --amqps cannot both be off");
         let bind = |listen: Listen, flag| listen.0.map(|address| runtime::bind(address, flag)).transpose();
         // A port that nobody asked for does not keep a second broker on the host from starting.
@@ -77,7 +78,7 @@ impl Args {
             }
         };
         Ok(Listeners {
-            tls: self.load_tls()?.map(Arc::new),
+            tls: self.load_tls(links_use_tls)?.map(Arc::new),
             amqp: bind(self.amqp, "--amqp")?,
             amqps: bind(self.amqps, "--amqps")?,
             https: bind(self.https, "--https")?,
@@ -86,20 +87,20 @@ impl Args {
         })
     }
 
-    fn load_tls(&self) -> anyhow::Result<Option<Tls>> {
+    fn load_tls(&self, links_use_tls: bool) -> anyhow::Result<Option<Tls>> {
         let (require_client_certificate, client_ca) = (self.tls_require_client_cert, self.tls_client_ca.clone());
         ensure!(client_ca.is_some() || !require_client_certificate, "--tls-require-client-cert needs --tls-client-ca");
         ensure!(client_ca.is_none() || self.amqps.0.is_some(), "--tls-client-ca needs --amqps");
-        match (self.amqps.0.or(self.https.0), self.tls_cert.clone(), self.tls_key.clone()) {
-            (None, None, None) => Ok(None),
-            (None, ..) => {
+        match (links_use_tls || self.amqps.0.or(self.https.0).is_some(), self.tls_cert.clone(), self.tls_key.clone()) {
+            (false, None, None) => Ok(None),
+            (false, ..) => {
                 bail!("nothing would use the certificate; give --amqps or --https, such as --amqps 0.0.0.0:5671")
             }
-            (Some(_), Some(certificate), Some(key)) => {
+            (true, Some(certificate), Some(key)) => {
                 let login_from = self.tls_login_from;
                 Tls::load(TlsFiles { certificate, key, client_ca, require_client_certificate, login_from }).map(Some)
             }
-            _ => bail!("--amqps and --https need --tls-cert and --tls-key"),
+            _ => bail!("--amqps, --https and --cluster-tls-ca need --tls-cert and --tls-key"),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod check;
+mod cluster;
 mod config;
 mod ctl;
 mod first_start;

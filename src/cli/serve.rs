@@ -2,6 +2,7 @@
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
@@ -10,11 +11,12 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tracing_subscriber::EnvFilter;
 
-use super::first_start;
 use super::listeners::{self, Listeners};
 use super::values::{Cpus, Memory};
+use super::{cluster, first_start};
 use crate::admin::{self, Admin};
 use crate::base::limits::{CORES_MAX, MIB};
+use crate::cluster::{Cluster, Saved};
 use crate::runtime::disk::{Files, lock};
 use crate::runtime::{self, Clock, Cores, Monitor, Plan, Tls, machine};
 use crate::shard::{self, Settings, Shard};
@@ -50,6 +52,8 @@ pub struct Args {
     listeners: listeners::Args,
     #[command(flatten)]
     first_start: first_start::Args,
+    #[command(flatten)]
+    cluster: cluster::Args,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -63,16 +67,34 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         .with_context(|| format!("cannot create {directory}; give another --data-dir"))?;
     let _lock = lock(&args.data_dir)
         .with_context(|| format!("cannot use {directory}; stop that one or give another --data-dir"))?;
-    let bound = args.listeners.bind()?;
+    let bound = args.listeners.bind(args.cluster.cluster_tls_ca.is_some())?;
     let (listeners, announcements) = bound.describe();
     let Listeners { amqp, amqps, http, https, metrics, tls } = bound;
 
+    let links = args.cluster.bind(tls.as_ref())?;
+
     let clock = Clock::start();
-    let shards = recover(&args, count, clock)?;
+    let (shards, saved) = recover(&args, count, clock)?;
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
     let admin = Admin::new(shards[0].topology().clone());
-    let cores = Cores::start(shards, &Plan { cpus, busy_poll: args.busy_poll, clock, observer: admin.observer() })?;
+    let (cluster, unstarted) = Cluster::new();
+    let cores = Cores::start(
+        shards,
+        &Plan { cpus, busy_poll: args.busy_poll, clock, observer: cluster.observer(admin.observer()) },
+    )?;
     let monitor = Monitor::start(&args.data_dir, args.memory_limit.0, args.disk_free_limit.0, cores.clone())?;
+    let cluster = saved.is_some().then_some(cluster);
+    if let Some((cluster::Bound { peers, listener, credentials }, saved)) = links.zip(saved) {
+        let (cores, monitor, first) = (cores.clone(), monitor.clone(), args.first_start.request(machine::entropy()?));
+        let setup = crate::cluster::Setup { peers, listener, credentials, saved, cores: cores.clone(), monitor, first };
+        let ready = unstarted.start(setup)?;
+        while ready.recv_timeout(Duration::from_millis(50)).is_err() {
+            if signals.pending().any(|signal| signal != SIGHUP) {
+                cores.stop();
+                return Ok(());
+            }
+        }
+    }
     let (data_dir, definitions) = (std::path::absolute(&args.data_dir)?, args.first_start.definitions);
     let setup = admin::Setup {
         cores: cores.clone(),
@@ -96,6 +118,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     signals.forever().take_while(|signal| *signal == SIGHUP).for_each(|_| reload(tls.as_deref()));
     tell_systemd(NotifyState::Stopping);
     tracing::info!("stopping");
+    cluster.iter().for_each(Cluster::hand_over);
     cores.stop();
     Ok(())
 }
@@ -113,7 +136,7 @@ fn reload(tls: Option<&Tls>) {
 }
 
 fn start_logging(level: tracing::Level) {
-    let filter = EnvFilter::new(format!("error,leveret={level}"));
+    let filter = EnvFilter::new(format!("error,openraft=off,leveret={level}"));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).log_internal_errors(false);
     logs.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).init();
     // A core that has panicked takes its queues with it, so nothing may go on.
@@ -139,15 +162,14 @@ fn choose_cpus(args: &Args) -> anyhow::Result<(Vec<usize>, usize)> {
     Ok((cpus.clone(), count))
 }
 
-fn recover(args: &Args, cores: usize, clock: Clock) -> anyhow::Result<Vec<Shard>> {
+fn recover(args: &Args, cores: usize, clock: Clock) -> anyhow::Result<(Vec<Shard>, Option<Saved>)> {
     let (disk, secret) = (|| Box::new(Files::default()) as _, u32::from_le_bytes(machine::entropy()?));
-    let stores =
+    let mut stores =
         store::open(&Setup { root: &args.data_dir, disk: &disk, tuning: Tuning::for_cores(cores), secret }, cores)?;
     let salt = machine::entropy()?;
     let first = || args.first_start.request(salt);
     let (seed, unfinished_bytes) = (u128::from_le_bytes(machine::entropy()?), args.memory_limit.0 as usize / 8 / cores);
-    Ok(shard::start(
-        stores,
-        &Settings { now: clock.now(), seed, unfinished_bytes: unfinished_bytes.max(MIB), first: &first },
-    )?)
+    let settings = Settings { now: clock.now(), seed, unfinished_bytes: unfinished_bytes.max(MIB), first: &first };
+    let saved = Saved::load(&mut stores, args.cluster.cluster.as_deref())?;
+    Ok((shard::start_member(stores, &settings, saved.as_ref().map(Saved::membership))?, saved))
 }

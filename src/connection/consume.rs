@@ -123,8 +123,16 @@ impl Channel {
         let report =
             ConsumerReport { serial, tag: tag.clone(), queue: name.clone(), no_ack, exclusive, prefetch, arguments };
         self.consumers.insert(serial, Consumer { tag, queue, timeout_ms, owed_bytes: 0, report: report.into() });
-        let subscription =
-            Subscription { consumer: self.consumer_id(serial), prefetch, gated, exclusive, no_ack, priority, offset };
+        let subscription = Subscription {
+            consumer: self.consumer_id(serial),
+            prefetch,
+            gated,
+            exclusive,
+            no_ack,
+            priority,
+            offset,
+            resumed: false,
+        };
         self.command(queue, Command::Consume(Box::new(subscription)), cx.desk);
         self.wait_for(Then::ConsumeOk { name: name.clone(), consumer: serial, no_wait });
         Ok(serial)

@@ -3,12 +3,13 @@
 use sha2::{Digest, Sha256};
 
 use super::{Notice, Outbox, Staging};
-use crate::base::{CoreId, Hasher, Time, hasher};
+use crate::base::{CoreId, Hasher, NodeId, Time, hasher};
 use crate::message::Editor;
 use crate::stats::{Churn, Flow, FlowMeter, Stats};
 use crate::topology::{Routes, Topology};
 
 pub struct Desk {
+    pub node: NodeId,
     pub core: CoreId,
     pub cores: usize,
     pub now: Time,
@@ -32,9 +33,10 @@ impl Desk {
     pub fn new(core: CoreId, cores: usize, topology: Topology, now: Time, seed: u128) -> Self {
         let hasher = hasher(seed as u64);
         let (routes, staging) = (Routes::new(hasher.clone()), Staging::new(hasher.clone()));
-        let (outbox, editor) = (Outbox::new(cores), Editor::default());
-        let (notices, stats, now_us, draws) = Default::default();
+        let (outbox, editor) = (Outbox::new(core, cores), Editor::default());
+        let (node, notices, stats, now_us, draws) = Default::default();
         Self {
+            node,
             core,
             cores,
             now,

@@ -1,6 +1,7 @@
 //! What connections, queues and the sequencer say to each other, on one core as across cores. Mail is plain
 //! data. That from one core to another arrives in order; there is no order between senders.
 
+pub mod cluster;
 mod desk;
 mod outbox;
 mod staging;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 
 pub use desk::Desk;
 pub use outbox::Outbox;
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 pub use staging::{Parcel, Staging};
 
@@ -45,6 +47,12 @@ pub enum Mail {
     Apply(Arc<[Change]>),
     /// To the sequencer: the sender has reached this version.
     Applied(u64),
+    /// The rest is from a core of a cluster to itself. On one part of mail that was shared out.
+    Part(usize, Verdict),
+    /// For the guest with this origin, on its publish or barrier with this number.
+    Guest(u32, u64, Verdict),
+    /// All cores have this version of the cluster's topology.
+    Reached(u64),
 }
 
 /// From a core to its host.
@@ -52,9 +60,17 @@ pub enum Notice {
     /// The topology has changed. Only the sequencer's core says so, and before anybody hears the outcome.
     Applied(Arc<[Change]>),
     /// The outcome of the host's own request.
-    Answered { ticket: u32, outcome: Result<(), Error> },
+    Answered {
+        ticket: u32,
+        outcome: Result<(), Error>,
+    },
     /// The hash is too slow for a core. The connection waits for the verdict.
-    CheckPassword { connection: ConnectionId, user: Arc<User>, attempt: Vec<u8> },
+    CheckPassword {
+        connection: ConnectionId,
+        user: Arc<User>,
+        attempt: Vec<u8>,
+    },
+    Cluster(cluster::Dispatch),
 }
 
 #[derive(Debug)]
@@ -85,10 +101,17 @@ pub enum Sender {
     Channel(ChannelId),
     /// A queue that passes on dead letters or delayed messages.
     Queue(QueueId),
+    /// One part of mail that was shared out, and whether that came from a queue.
+    Part(usize, bool),
+    Guest {
+        origin: u32,
+        number: u64,
+        is_queue: bool,
+    },
 }
 
 /// What a core says about the publishes under a [`Receipt`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Verdict {
     /// These were not taken. It precedes their [`Verdict::Handled`].
     Refused(Range<u64>),
@@ -97,7 +120,7 @@ pub enum Verdict {
 }
 
 /// Neighbouring messages of one queue.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     pub lane: LaneNumber,
     pub seqs: Range<Seq>,
@@ -123,7 +146,7 @@ impl Span {
 }
 
 /// What becomes of delivered messages.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
     Acked,
     /// They needed no ack.
@@ -138,7 +161,7 @@ pub enum Outcome {
 }
 
 /// To a queue.
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
     /// A declare, which counts as a use of the queue even if it is passive.
     Count(ChannelId),
@@ -184,7 +207,7 @@ pub enum Command {
     Spared,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Subscription {
     pub consumer: ConsumerId,
     /// 0 is no limit.
@@ -194,10 +217,12 @@ pub struct Subscription {
     pub no_ack: bool,
     pub priority: i64,
     pub offset: StreamOffset,
+    /// It was accepted by an earlier leader, so nothing is said unless it ends.
+    pub resumed: bool,
 }
 
 /// Where a consumer of a stream starts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum StreamOffset {
     First,
     Last,
@@ -207,7 +232,7 @@ pub enum StreamOffset {
 }
 
 /// Messages on their way to a client. The queue keeps them until the channel settles them.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Delivery {
     pub queue: QueueId,
     pub lane: LaneNumber,
@@ -223,7 +248,7 @@ impl Delivery {
 }
 
 /// To a channel.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
     Deliver {
         consumer: u32,
@@ -243,7 +268,7 @@ pub enum Event {
     Reply(Reply),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
     Done,
     Counts {
@@ -260,12 +285,31 @@ pub enum Reply {
 }
 
 impl Command {
+    /// The channel that it comes from, if it says.
+    pub fn channel_mut(&mut self) -> Option<&mut ChannelId> {
+        match self {
+            Self::Count { from, .. } | Self::Get { from, .. } | Self::Purge(from) | Self::Delete { from, .. } => {
+                Some(from)
+            }
+            Self::Consume(subscription) => Some(&mut subscription.consumer.channel),
+            Self::Cancel { consumer, .. }
+            | Self::Settle { consumer: Some(consumer), .. }
+            | Self::Credit { consumer, .. }
+            | Self::Gate { consumer, .. }
+            | Self::Permit { consumer, .. } => Some(&mut consumer.channel),
+            Self::Settle { .. } | Self::Verdict(_) | Self::Spared => None,
+        }
+    }
+
     /// Who must be told what, if the queue is gone.
     pub fn answer_when_gone(&self) -> Option<(ChannelId, Event)> {
         let gone = Event::Reply(Reply::Gone);
         match self {
             Self::Count(from) | Self::Get { from, .. } | Self::Purge(from) | Self::Delete { from, .. } => {
                 Some((*from, gone))
+            }
+            Self::Consume(it) if it.resumed => {
+                Some((it.consumer.channel, Event::Cancelled { consumer: it.consumer.serial }))
             }
             Self::Consume(subscription) => Some((subscription.consumer.channel, gone)),
             Self::Cancel { consumer, closing: false } => Some((consumer.channel, gone)),
@@ -276,12 +320,48 @@ impl Command {
     }
 }
 
+impl Event {
+    /// The command that gives back the messages in it, when it has nobody to go to.
+    pub fn bounced(&self, channel: ChannelId) -> Option<(QueueId, Command)> {
+        let (delivery, consumer) = self.delivery(channel)?;
+        Some((delivery.queue, Command::Settle { span: delivery.span(), outcome: Outcome::Bounced, consumer }))
+    }
+
+    /// The messages in it, and their consumer.
+    pub fn delivery(&self, channel: ChannelId) -> Option<(&Delivery, Option<ConsumerId>)> {
+        match self {
+            Self::Deliver { consumer, delivery } => Some((delivery, Some(ConsumerId { channel, serial: *consumer }))),
+            Self::Reply(Reply::Got { delivery, .. }) => Some((delivery, None)),
+            _ => None,
+        }
+    }
+}
+
+impl Mail {
+    /// The origin of the guest that it is for and what to tell it, or else the mail itself.
+    pub fn for_guest(self) -> Result<(u32, cluster::Down), Self> {
+        match self {
+            Self::Event(to, event) if to.connection.is_guest() => {
+                Ok((to.connection.origin, cluster::Down::Event(to, event)))
+            }
+            Self::Guest(origin, number, verdict) => Ok((origin, cluster::Down::Verdict(number, verdict))),
+            other => Err(other),
+        }
+    }
+}
+
 impl Receipt {
+    pub fn is_from_queue(self) -> bool {
+        matches!(self.to, Sender::Queue(_) | Sender::Part(_, true) | Sender::Guest { is_queue: true, .. })
+    }
+
     /// The mail that takes a verdict to the sender.
     pub fn answer(self, verdict: Verdict) -> Mail {
         match self.to {
             Sender::Channel(channel) => Mail::Event(channel, Event::Verdict(verdict)),
             Sender::Queue(queue) => Mail::Command(queue, Command::Verdict(verdict)),
+            Sender::Part(join, _) => Mail::Part(join, verdict),
+            Sender::Guest { origin, number, .. } => Mail::Guest(origin, number, verdict),
         }
     }
 }

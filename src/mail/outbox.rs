@@ -1,13 +1,17 @@
 //! The mail that a core has written and not yet sent.
 
-use super::{Command, Event, Mail, Outcome, Petition, Reply};
-use crate::base::{ChannelId, ConsumerId, CoreId, QueueId};
+use super::{Command, Event, Mail, Petition, Reply};
+use crate::base::{ChannelId, CoreId, QueueId, Slot};
 use crate::topology::Request;
 
 pub struct Outbox {
+    core: CoreId,
     trays: Vec<Tray>,
     /// The version of this core's topology.
     version: u64,
+    /// While it is set, mail is from a queue of this group, and is held until the group has committed.
+    pub group: Option<Slot>,
+    held: Vec<(Slot, CoreId, Mail)>,
 }
 
 #[derive(Default)]
@@ -18,8 +22,18 @@ struct Tray {
 }
 
 impl Outbox {
-    pub fn new(cores: usize) -> Self {
-        Self { trays: CoreId::all(cores).map(|_| Tray::default()).collect(), version: 0 }
+    pub fn new(core: CoreId, cores: usize) -> Self {
+        Self {
+            core,
+            trays: CoreId::all(cores).map(|_| Tray::default()).collect(),
+            version: 0,
+            group: None,
+            held: Vec::new(),
+        }
+    }
+
+    pub fn take_held(&mut self) -> std::vec::Drain<'_, (Slot, CoreId, Mail)> {
+        self.held.drain(..)
     }
 
     pub fn cores(&self) -> usize {
@@ -41,6 +55,9 @@ impl Outbox {
 
     #[inline]
     pub fn send(&mut self, core: CoreId, mail: Mail) {
+        if let Some(group) = self.group {
+            return self.held.push((group, core, mail));
+        }
         let tray = &mut self.trays[core.index()];
         if tray.version != self.version {
             tray.version = self.version;
@@ -59,19 +76,19 @@ impl Outbox {
 
     #[inline]
     pub fn event(&mut self, channel: ChannelId, event: Event) {
-        self.send(channel.connection.core, Mail::Event(channel, event));
+        self.send(channel.connection.local_core(), Mail::Event(channel, event));
     }
 
     pub fn reply(&mut self, channel: ChannelId, reply: Reply) {
         self.event(channel, Event::Reply(reply));
     }
 
-    /// Sends mail to the channel or the queue that it names.
+    /// Sends mail to the channel or the queue that it names, or else to this core.
     pub fn post(&mut self, mail: Mail) {
         match mail {
             Mail::Event(channel, event) => self.event(channel, event),
             Mail::Command(queue, _) => self.send(queue.core(self.cores()), mail),
-            _ => unreachable!("other mail names no core"),
+            _ => self.send(self.core, mail),
         }
     }
 
@@ -81,16 +98,6 @@ impl Outbox {
 
     /// Gives back the messages in an event that has nobody to go to, and says to which core.
     pub fn bounce(&mut self, channel: ChannelId, event: &Event) -> Option<CoreId> {
-        let (delivery, consumer) = match event {
-            Event::Deliver { consumer, delivery } => (delivery, Some(ConsumerId { channel, serial: *consumer })),
-            Event::Reply(Reply::Got { delivery, .. }) => (delivery, None),
-            _ => return None,
-        };
-        Some(
-            self.command(
-                delivery.queue,
-                Command::Settle { span: delivery.span(), outcome: Outcome::Bounced, consumer },
-            ),
-        )
+        event.bounced(channel).map(|(queue, command)| self.command(queue, command))
     }
 }

@@ -1,6 +1,7 @@
 //! Messages that travel together. Mail, queues and the log all work a batch at a time.
 
 use bytes::Bytes;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Envelope, Message};
 use crate::base::Time;
@@ -52,6 +53,16 @@ impl Batch {
         Self { bytes: bytes.into(), ..*self }
     }
 
+    /// What follows the first `count` messages, if anything.
+    pub fn after(&self, count: u64) -> Option<Self> {
+        let mut rest = (count < self.count.into()).then(|| self.clone())?;
+        for message in self.iter().take(count as usize) {
+            bytes::Buf::advance(&mut rest.bytes, message.as_bytes().len());
+            (rest.count, rest.body_bytes) = (rest.count - 1, rest.body_bytes - message.body().len() as u32);
+        }
+        Some(rest)
+    }
+
     pub fn first(&self) -> Message<'_> {
         Message::first_of(&self.bytes)
     }
@@ -64,6 +75,25 @@ impl Batch {
             rest = &rest[message.as_bytes().len()..];
             message
         })
+    }
+}
+
+impl Serialize for Batch {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.bytes)
+    }
+}
+
+impl<'de> Deserialize<'de> for Batch {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let bytes = <&[u8]>::deserialize(deserializer)?;
+        let (mut rest, mut count, mut body_bytes) = (bytes, 0, 0);
+        while count == 0 || !rest.is_empty() {
+            let message = Message::checked(rest).ok_or_else(|| serde::de::Error::custom("a message is malformed"))?;
+            (rest, count, body_bytes) =
+                (&rest[message.as_bytes().len()..], count + 1, body_bytes + message.body().len() as u32);
+        }
+        Ok(Self { bytes: Bytes::copy_from_slice(bytes), count, body_bytes })
     }
 }
 

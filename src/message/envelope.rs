@@ -64,6 +64,15 @@ impl<'a> Message<'a> {
         Self(&bytes[..Self(bytes).length_at(0)])
     }
 
+    /// The same for bytes from another node, if its lengths agree.
+    pub fn checked(bytes: &'a [u8]) -> Option<Self> {
+        let fixed = Self(bytes.get(..FIXED_BYTES)?);
+        let whole = bytes.get(..fixed.length_at(0))?;
+        let key_at = FIXED_BYTES + 1 + usize::from(*whole.get(FIXED_BYTES)?);
+        let needed = key_at + 1 + usize::from(*whole.get(key_at)?) + fixed.length_at(16) + fixed.length_at(4);
+        (needed <= whole.len()).then_some(Self(whole))
+    }
+
     #[inline]
     fn field_at<const N: usize>(self, offset: usize) -> [u8; N] {
         *self.0[offset..].first_chunk().expect("a message has its fixed fields")

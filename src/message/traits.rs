@@ -1,10 +1,12 @@
 //! What a queue must know of a batch without looking inside it.
 
+use serde::{Deserialize, Serialize};
+
 use super::Message;
 use crate::base::Time;
 use crate::wire::Properties;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Traits {
     pub persistent: bool,
     /// The messages have an `expiration`.

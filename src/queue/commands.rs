@@ -2,7 +2,7 @@
 
 use super::consumers::Gate;
 use super::redrive::Flights;
-use super::{Context, Queue};
+use super::{Context, Queue, Role};
 use crate::base::{ChannelId, ConsumerId, Time};
 use crate::mail::{Command, Event, Mail, Reply, Subscription};
 use crate::topology::{QueueType, Request};
@@ -11,6 +11,12 @@ use crate::wire::{Code, Error};
 impl Queue {
     /// A [`run`](Self::run) must follow.
     pub fn handle(&mut self, command: Command, cx: &mut Context) {
+        if matches!(self.role, Role::Leaving(_)) && !matches!(command, Command::Verdict(_)) {
+            return command
+                .answer_when_gone()
+                .into_iter()
+                .for_each(|(channel, event)| cx.desk.outbox.event(channel, event));
+        }
         match command {
             Command::Settle { span, outcome, consumer } => self.settle(span, outcome, consumer, cx),
             Command::Credit { consumer, bytes } => {
@@ -56,8 +62,14 @@ impl Queue {
                 Err(error) => cx.desk.outbox.reply(from, Reply::Failed(error)),
             },
             Command::Consume(subscription) => {
-                let reply = self.subscribe(&subscription, cx).map_or_else(Reply::Failed, |()| Reply::Done);
-                cx.desk.outbox.reply(subscription.consumer.channel, reply);
+                let ConsumerId { channel, serial } = subscription.consumer;
+                match (self.subscribe(&subscription, cx), subscription.resumed) {
+                    (outcome, false) => {
+                        cx.desk.outbox.reply(channel, outcome.map_or_else(Reply::Failed, |()| Reply::Done))
+                    }
+                    (Err(_), true) => cx.desk.outbox.event(channel, Event::Cancelled { consumer: serial }),
+                    (Ok(()), true) => {}
+                }
             }
             Command::Cancel { consumer, .. } => {
                 self.cancel(consumer, false, cx);
@@ -148,9 +160,8 @@ impl Queue {
         Time::NEVER
     }
 
-    /// Ends a queue that the topology has lost, and tells everybody who waits for it.
+    /// Tells everybody who waits for the queue that it is gone.
     pub fn close(self, cx: &mut Context) {
-        cx.store.remove_queue(self.def.id);
         let unanswered = self
             .gets
             .into_iter()

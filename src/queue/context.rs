@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::Step;
 use crate::base::limits::KIB;
-use crate::base::{LaneNumber, QueueId, Seq};
+use crate::base::{LaneNumber, QueueId, Seq, Slot};
 use crate::mail::{Desk, Mail};
 use crate::message::Batch;
 use crate::store::{Full, LaneId, Need, Position, Store};
@@ -38,6 +38,11 @@ impl Context {
         self.work_bytes = 0;
     }
 
+    /// A number for messages that are passed on now. An earlier leader's are lower, so its verdicts are not mistaken.
+    pub(super) fn first_number(&self) -> u64 {
+        self.desk.now_us << 10
+    }
+
     pub fn is_spent(&self) -> bool {
         self.work_bytes >= TURN_BYTES
     }
@@ -46,13 +51,22 @@ impl Context {
         self.work_bytes >= TURN_BYTES / 2
     }
 
+    /// Acts for queues of this group, if any. A commit then takes the place of a sync, and is all or nothing.
+    #[inline]
+    pub fn for_group<T>(&mut self, group: Option<Slot>, act: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = std::mem::replace(&mut self.desk.outbox.group, group);
+        let outcome = act(self);
+        self.desk.outbox.group = outer;
+        outcome
+    }
+
     /// Makes appends that survive a crash all or not at all, unless they are part of such a group already.
     pub fn atomically<T>(
         &mut self,
         room_bytes: usize,
         appends: impl FnOnce(&mut Self) -> Result<T, Full>,
     ) -> Result<T, Full> {
-        if self.grouped {
+        if self.grouped || self.desk.outbox.group.is_some() {
             return appends(self);
         }
         self.store.begin_group(room_bytes, Need::Ordinary)?;
@@ -65,7 +79,7 @@ impl Context {
 
     /// Sends mail to a channel or a queue once the log is synced up to `position`.
     pub fn pledge(&mut self, position: Position, mail: Mail) {
-        if self.store.is_synced(position) {
+        if self.store.is_synced(position) || self.desk.outbox.group.is_some() {
             self.desk.outbox.post(mail);
         } else {
             self.pledges.push_back((position, mail));

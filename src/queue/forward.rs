@@ -23,6 +23,11 @@ const RETRY_MS: u64 = 200;
 pub enum Cause {
     Dead(Reason),
     Due,
+    /// They go to this queue as they are, apart from the schedule's wrapper.
+    Moved {
+        heir: QueueId,
+        is_wrapped: bool,
+    },
 }
 
 /// Messages that were sent together.
@@ -115,6 +120,7 @@ impl Queue {
             flight.spans.push(read);
         }
         let forwarder = &mut self.forwarder;
+        forwarder.next_number = forwarder.next_number.max(cx.first_number());
         forwarder.flying_bytes += flight.bytes;
         let id = forwarder.flights.insert(flight);
         cx.desk.staging.drain(|parcel| {

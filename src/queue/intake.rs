@@ -102,7 +102,7 @@ impl Queue {
         let logged = self.logs(traits);
         let mut sift = |cx: &mut Context| match self.role {
             Role::Holder => self.delay(batch, traits, cx),
-            Role::Queue => self.sort(batch, traits, refused, cx),
+            Role::Queue | Role::Leaving(_) => self.sort(batch, traits, refused, cx),
         };
         if logged { cx.atomically(room_for(batch), sift) } else { sift(cx) }.map(|()| logged)
     }

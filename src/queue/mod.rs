@@ -10,6 +10,7 @@ mod forward;
 mod groups;
 mod intake;
 mod keys;
+mod leaving;
 mod limits;
 mod lines;
 mod marks;
@@ -30,12 +31,13 @@ use self::forward::{Cause, Forwarder};
 use self::groups::Groups;
 pub use self::intake::Intake;
 use self::keys::Keys;
+pub use self::leaving::nameless;
 use self::lines::Lines;
 use self::marks::Marks;
 use self::redrive::Flights;
 pub use self::redrive::{Redrive, Redriven, Selection};
 use self::schedule::Schedule;
-use crate::base::{ChannelId, ConsumerId, LaneNumber, Time};
+use crate::base::{ChannelId, ConsumerId, LaneNumber, QueueId, Time};
 use crate::mail::{Command, Span};
 use crate::message::death::Reason;
 use crate::stats::{FlowMeter, QueueReport};
@@ -53,6 +55,8 @@ pub enum Role {
     Queue,
     /// It keeps the messages of a delayed exchange until they are due.
     Holder,
+    /// It passes all its messages on to this queue, and then ends.
+    Leaving(QueueId),
 }
 
 /// What a queue needs after a [`run`](Queue::run).
@@ -100,7 +104,10 @@ pub struct Queue {
 
 impl Queue {
     /// Opens a queue with whatever the store has of it.
-    pub fn open(def: Arc<QueueDef>, role: Role, options: QueueOptions, cx: &mut Context) -> Self {
+    pub fn open(def: Arc<QueueDef>, role: Role, mut options: QueueOptions, cx: &mut Context) -> Self {
+        if let Role::Leaving(_) = role {
+            options.max_priority = cx.store.filled_lanes(def.id).into_iter().filter_map(|it| it.try_into().ok()).max();
+        }
         let lanes = Lanes { queue: def.id, durable: def.is_stored() };
         let mut queue = Self {
             lines: Lines::open(lanes, options.max_priority.unwrap_or(0), &mut cx.store),
@@ -197,6 +204,9 @@ impl Queue {
 
     /// Does what can be done now, within the turn's share of work.
     pub fn run(&mut self, cx: &mut Context) -> Next {
+        if let Role::Leaving(heir) = self.role {
+            self.leave(heir, cx);
+        }
         // Each step runs even if another is held up.
         let steps = [self.release_due(cx), self.dispatch(cx), self.enforce_limits(cx), self.forward(cx)];
         self.marks.save(self.lanes, cx);

@@ -16,7 +16,7 @@ use crate::topology::{Access, Identity, Resource, Right, Vhost};
 use crate::wire::{Code, Error, Table, Value};
 
 const WINDOW_BYTES: u64 = 4 * MIB as u64;
-/// The forwarder numbers its messages from zero.
+/// The forwarder numbers its messages below this.
 const FIRST_NUMBER: u64 = 1 << 63;
 
 /// Which messages go, and where.
@@ -207,6 +207,7 @@ impl Queue {
 
     fn launch_redriven(&mut self, landings: &Arc<Landings>, lane: LaneNumber, first: Seq, cx: &mut Context) {
         let (flights, mut taken) = (self.redriven.get_or_insert_default(), RangeSet::default());
+        flights.numbered = flights.numbered.max(cx.first_number());
         let Desk { staging, outbox, cores, .. } = &mut cx.desk;
         staging.drain(|parcel| {
             let seqs: Vec<_> = parcel.numbers.iter().map(|place| first + u64::from(*place)).collect();

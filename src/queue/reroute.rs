@@ -12,6 +12,13 @@ use crate::wire::{Properties, TableBuf, Value};
 impl Queue {
     /// Routes the messages of a batch into the staging area, and says how many bytes that took.
     pub(super) fn stage(&self, batch: &Batch, cause: Cause, desk: &mut Desk) -> usize {
+        if let Cause::Moved { heir, is_wrapped } = cause {
+            for message in batch.iter().map(|it| if is_wrapped { Waiting::unwrap(it).0 } else { it }) {
+                let traits = Traits { persistent: true, ..Traits::of(&message.properties()) };
+                desk.staging.builder(&[heir], traits, message.as_bytes().len(), None).push_encoded(message);
+            }
+            return batch.bytes.len();
+        }
         let exchange =
             if cause == Cause::Due { Some(&self.def.name) } else { self.options.dead_letter_exchange.as_ref() };
         let (Some(exchange), Ok(vhost)) = (exchange, desk.topology.vhost(&self.def.vhost)) else { return 0 };
@@ -62,7 +69,7 @@ impl Queue {
     fn new_headers(&self, cause: Cause, envelope: &Envelope<'_>, properties: &Properties<'_>, desk: &Desk) -> TableBuf {
         match cause {
             // A negative delay tells the consumer how long the message waited, and keeps it from waiting again.
-            Cause::Due => {
+            Cause::Due | Cause::Moved { .. } => {
                 Editor::replaced(properties.headers, DELAY_HEADER, delay_ms(properties).map(|ms| Value::I64(-ms)))
             }
             Cause::Dead(reason) => {

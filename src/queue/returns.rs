@@ -96,8 +96,8 @@ impl Queue {
             let Some(span) = self.schedule.pop_due(cx.desk.now) else { break };
             match self.role {
                 Role::Holder => self.forwarder.push(span, Cause::Due),
-                Role::Queue if span.lane < FIRST_SCHEDULE_LANE => self.restore(span, cx),
-                Role::Queue => self.readmit(span, cx)?,
+                _ if span.lane < FIRST_SCHEDULE_LANE => self.restore(span, cx),
+                _ => self.readmit(span, cx)?,
             }
         }
         looked

@@ -22,7 +22,7 @@ pub use listener::{bind, listen};
 pub use monitor::{Monitor, Vitals};
 
 /// Ends the process at once. It is for a core that can no longer keep its promises.
-fn fail(failure: impl std::fmt::Display) -> ! {
+pub fn fail(failure: impl std::fmt::Display) -> ! {
     tracing::error!("stopping: {failure}");
     std::process::exit(1)
 }

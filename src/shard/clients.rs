@@ -126,7 +126,8 @@ impl Shard {
         let (clients, desk) = (&mut self.clients, &self.cx.desk);
         let place = clients.clients.vacant_entry();
         clients.serial = clients.serial.wrapping_add(1);
-        let id = ConnectionId { core: desk.core, index: place.key() as u32, serial: clients.serial };
+        let id =
+            ConnectionId { origin: desk.node.0, core: desk.core, index: place.key() as u32, serial: clients.serial };
         let connection = Connection::new(id, endpoints, vouched, clients.alarm, desk.now);
         place.insert(Client { connection, claim: Claim::default(), stirred: false });
         id

@@ -30,7 +30,7 @@ impl Shard {
     /// How much mail is still to be sent, or to be handled after a change of the topology.
     pub fn mail_waiting(&mut self) -> usize {
         let unsent: usize = CoreId::all(self.deferred.len()).map(|core| self.tray(core).len()).sum();
-        unsent + self.deferred.iter().map(|mail| mail.len()).sum::<usize>()
+        unsent + self.member.open_count() + self.deferred.iter().map(|mail| mail.len()).sum::<usize>()
     }
 
     /// The age of the oldest message may take a read.
@@ -45,7 +45,7 @@ impl Shard {
 
     /// One turn of a redrive. `None` if the queue is gone.
     pub fn redrive(&mut self, id: QueueId, redrive: &mut Redrive) -> Option<Result<Progress, Error>> {
-        self.queues.stir(id).map(|queue| queue.redrive(redrive, &mut self.cx))
+        self.queues.with(id, &mut self.cx, |queue, cx| queue.redrive(redrive, cx))
     }
 
     /// The connections that consume from a queue of this core.

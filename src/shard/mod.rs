@@ -5,6 +5,7 @@
 mod admission;
 mod clients;
 mod inspect;
+mod member;
 mod post;
 mod publishes;
 mod queues;
@@ -17,9 +18,11 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use self::clients::Clients;
+use self::member::Member;
+pub use self::member::{Export, Membership};
 use self::queues::Queues;
 use self::sequencer::Sequencer;
-pub use self::start::{Settings, first_settings, start};
+pub use self::start::{Settings, first_settings, start, start_member};
 use crate::base::{ConnectionId, CoreId, Time};
 use crate::connection::Alarm;
 use crate::mail::{Mail, Notice};
@@ -30,7 +33,7 @@ use crate::store::{Failure, Job};
 const TICK_MS: u64 = 250;
 
 /// What the host is short of.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Shortage {
     pub memory: bool,
     pub disk: bool,
@@ -41,6 +44,9 @@ pub struct Shard {
     queues: Queues,
     clients: Clients,
     sequencer: Option<Sequencer>,
+    /// Whether the node is in a cluster. Otherwise `member` stays empty.
+    is_member: bool,
+    member: Box<Member>,
     /// For each sender, the mail behind a version of the topology that this core has not reached.
     deferred: Vec<VecDeque<Mail>>,
     /// The publishers that wait for the store to catch up.
@@ -48,6 +54,7 @@ pub struct Shard {
     /// Changes places with this core's own tray.
     own_mail: Vec<Mail>,
     shortage: Shortage,
+    peers_shortage: Shortage,
     next_tick: Time,
 }
 
@@ -71,15 +78,18 @@ impl Shard {
         }
         self.queues.wake_due(self.cx.desk.now);
         self.handle_own_mail();
-        while self.queues.run(&mut self.cx) {
+        while self.queues.run(&mut self.cx) | (self.is_member && self.serve_cluster()) {
             self.handle_own_mail();
             if self.cx.is_spent() {
                 break;
             }
         }
+        if self.is_member {
+            self.propose();
+        }
         self.cx.store.flush()?;
         self.update_alarm();
-        if !self.cx.store.is_congested() {
+        if !self.pings.is_empty() && !self.cx.store.is_congested() && !self.member.is_congested() {
             self.pings.drain(..).for_each(|id| self.cx.desk.outbox.send(id.core, Mail::Pong(id)));
         }
         Ok(())
@@ -89,11 +99,12 @@ impl Shard {
         self.next_tick = self.cx.desk.now.plus_ms(TICK_MS);
         self.cx.store.tick(self.cx.desk.now, self.shortage.disk);
         self.clients.tick(&mut self.cx.desk);
+        self.tick_cluster();
     }
 
     /// When the next turn is due without any input. `None` is at once.
     pub fn next_turn(&mut self) -> Option<Time> {
-        let has_mail = !self.tray(self.core()).is_empty();
+        let has_mail = !self.tray(self.core()).is_empty() || self.has_cluster_work();
         let is_busy = has_mail || self.queues.has_runnable() || self.clients.has_stirred() || self.cx.store.is_busy();
         (!is_busy).then(|| self.next_tick.min(self.queues.next_due()))
     }
@@ -130,6 +141,15 @@ impl Shard {
         &mut self.cx.desk.stats
     }
 
+    /// What other nodes of the cluster are short of. Their queues are published to from here too.
+    pub fn set_peers_shortage(&mut self, shortage: Shortage) {
+        self.peers_shortage = shortage;
+    }
+
+    fn shortage(&self) -> Shortage {
+        Shortage { disk: self.shortage.disk || self.cx.store.is_full(), ..self.shortage }
+    }
+
     pub fn set_shortage(&mut self, shortage: Shortage) {
         self.shortage = shortage;
         self.cx.store.set_short_of_memory(shortage.memory);
@@ -137,7 +157,8 @@ impl Shard {
     }
 
     fn update_alarm(&mut self) {
-        let alarm: Alarm = match (self.shortage.memory, self.shortage.disk || self.cx.store.is_full()) {
+        let (own, peers) = (self.shortage(), self.peers_shortage);
+        let alarm: Alarm = match (own.memory || peers.memory, own.disk || peers.disk) {
             (true, true) => Some("low on memory & disk"),
             (true, false) => Some("low on memory"),
             (false, true) => Some("low on disk"),

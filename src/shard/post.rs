@@ -2,7 +2,8 @@
 
 use super::Shard;
 use crate::base::{ChannelId, ConnectionId, CoreId};
-use crate::mail::{Event, Mail, Notice, Reply};
+use crate::mail::cluster::Down;
+use crate::mail::{Event, Mail, Notice, Publish, Reply};
 use crate::store::Position;
 use crate::topology::Request;
 
@@ -35,8 +36,21 @@ impl Shard {
         let cx = &mut self.cx;
         match mail {
             Mail::Version(_) => {}
-            Mail::Publish(publish) => self.queues.publish(&publish, cx),
-            Mail::Commit(publishes, receipt) => self.queues.commit(&publishes, receipt, cx),
+            Mail::Publish(publish @ Publish { receipt, .. }) if self.is_member => {
+                self.route_publishes(vec![publish], receipt, false)
+            }
+            Mail::Commit(publishes, receipt) if self.is_member => self.route_publishes(publishes, Some(receipt), true),
+            Mail::Command(queue, command) if self.is_member => self.route_command(queue, command),
+            Mail::Request(petition) if self.is_member => self.move_petition(*petition),
+            Mail::Event(to, event) if to.connection.is_guest() => {
+                self.tell_guest(to.connection.origin, Down::Event(to, event))
+            }
+            Mail::Guest(origin, number, verdict) => self.tell_guest(origin, Down::Verdict(number, verdict)),
+            Mail::Part(join, verdict) => self.hear_part(join, verdict),
+            Mail::Reached(version) => self.reached(version),
+
+            Mail::Publish(publish) => _ = self.queues.publish(&publish, publish.receipt, cx),
+            Mail::Commit(publishes, receipt) => _ = self.queues.commit(&publishes, receipt, cx),
             Mail::Command(queue, command) => self.queues.command(queue, command, cx),
             Mail::Event(channel, event) if channel.connection == ConnectionId::HOST => {
                 let outcome = if let Event::Reply(Reply::Failed(error)) = event { Err(error) } else { Ok(()) };
@@ -45,7 +59,11 @@ impl Shard {
             Mail::Event(channel, event) => self.clients.handle_event(channel, event, &mut cx.desk),
             Mail::Barrier { from, durable } => {
                 let position = if durable { cx.store.sync_all() } else { Position::default() };
-                cx.pledge(position, Mail::Event(from, Event::Passed));
+                if self.is_member {
+                    self.route_barrier(from, position)
+                } else {
+                    cx.pledge(position, Mail::Event(from, Event::Passed))
+                }
             }
             Mail::Ping(connection) => self.pings.push(connection),
             Mail::Pong(id) => drop(self.clients.with(id, |connection| connection.handle_pong(&mut cx.desk))),

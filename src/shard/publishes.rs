@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::queues::Queues;
 use crate::base::QueueId;
-use crate::mail::{Publish, Receipt, Sender, Verdict};
+use crate::mail::{Publish, Receipt, Verdict};
 use crate::queue::{Context, Intake};
 use crate::store::{Full, LaneId, Position, Store};
 
@@ -19,13 +19,15 @@ struct Fate {
 }
 
 impl Fate {
-    fn report(self, receipt: Receipt, cx: &mut Context) {
-        for places in self.refused {
+    /// Says whether nothing was refused.
+    fn report(self, receipt: Receipt, cx: &mut Context) -> bool {
+        for places in &self.refused {
             let numbers = receipt.first + places.start..receipt.first + places.end;
             cx.desk.outbox.post(receipt.answer(Verdict::Refused(numbers)));
         }
         let position = if self.logged { cx.store.sync_appends() } else { Position::default() };
         cx.pledge(position, receipt.answer(Verdict::Handled { first: receipt.first }));
+        self.refused.is_empty()
     }
 }
 
@@ -33,16 +35,28 @@ impl Fate {
 type Takers = (SmallVec<[QueueId; 4]>, SmallVec<[LaneId; 4]>);
 
 impl Queues {
-    pub fn publish(&mut self, publish: &Publish, cx: &mut Context) {
-        let mut fate = Fate::default();
-        self.store(publish, publish.receipt, &mut fate, cx);
-        if let Some(receipt) = publish.receipt {
-            fate.report(receipt, cx);
+    /// Takes a transaction or a single publish, and says whether nothing was refused.
+    pub fn take(
+        &mut self,
+        publishes: Vec<Publish>,
+        receipt: Option<Receipt>,
+        is_transaction: bool,
+        cx: &mut Context,
+    ) -> bool {
+        match (receipt.filter(|_| is_transaction), publishes.first()) {
+            (None, Some(publish)) => self.publish(publish, receipt, cx),
+            (receipt, _) => receipt.is_none_or(|receipt| self.commit(&publishes, receipt, cx)),
         }
     }
 
+    pub fn publish(&mut self, publish: &Publish, receipt: Option<Receipt>, cx: &mut Context) -> bool {
+        let mut fate = Fate::default();
+        self.store(publish, receipt, &mut fate, cx);
+        receipt.is_none_or(|receipt| fate.report(receipt, cx))
+    }
+
     /// The log keeps all of a transaction's publishes or none.
-    pub fn commit(&mut self, publishes: &[Publish], receipt: Receipt, cx: &mut Context) {
+    pub fn commit(&mut self, publishes: &[Publish], receipt: Receipt, cx: &mut Context) -> bool {
         let (mut fate, room_bytes) = (Fate::default(), publishes.iter().map(|it| self.room_for(it)).sum());
         let mut store_all = |cx: &mut Context| {
             publishes.iter().for_each(|publish| self.store(publish, Some(receipt), &mut fate, cx));
@@ -51,7 +65,7 @@ impl Queues {
         if if room_bytes > 0 { cx.atomically(room_bytes, store_all) } else { store_all(cx) }.is_err() {
             fate.refused.push(0..1);
         }
-        fate.report(receipt, cx);
+        fate.report(receipt, cx)
     }
 
     /// The most that a publish can add to the log.
@@ -67,7 +81,10 @@ impl Queues {
         // Those that keep the batch as a transient one, and as a persistent one.
         let mut takers = [Takers::default(), Takers::default()];
         for &id in queues {
-            let Some(queue) = self.stir(id) else { continue };
+            let Some(queue) = self.stir(id) else {
+                fate.refused.extend(self.has_left(id).then(|| 0..batch.count.into()));
+                continue;
+            };
             match queue.intake(batch, *traits) {
                 Intake::Whole { lane, persistent } => {
                     let (ids, lanes) = &mut takers[usize::from(persistent)];
@@ -78,9 +95,7 @@ impl Queues {
                     let mut refused = Vec::new();
                     match queue.sift(batch, *traits, &mut refused, cx) {
                         // Its own dead letters have them now, so a queue that sent them must not try again.
-                        Ok(logged)
-                            if queue.keeps_refused() && receipt.is_some_and(|it| matches!(it.to, Sender::Queue(_))) =>
-                        {
+                        Ok(logged) if queue.keeps_refused() && receipt.is_some_and(Receipt::is_from_queue) => {
                             fate.logged |= logged;
                             continue;
                         }

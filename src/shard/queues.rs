@@ -3,13 +3,15 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use crate::base::{Hasher, Map, QueueId, Time};
+use crate::base::{Hasher, Map, QueueId, Slot, Time};
 use crate::mail::Command;
 use crate::queue::{Context, Next, Queue, Role};
-use crate::topology::QueueDef;
+use crate::topology::{Home, QueueDef};
 
 struct Entry {
     queue: Queue,
+    /// The group that replicates it.
+    group: Option<Slot>,
     /// Whether it is in `runnable`, and in `cold`.
     runnable: bool,
     cold: bool,
@@ -22,11 +24,14 @@ pub struct Queues {
     runnable: VecDeque<QueueId>,
     cold: Vec<QueueId>,
     timers: BTreeSet<(Time, QueueId)>,
+    /// Those that have moved their messages to a replicated queue. A late publish must not be confirmed.
+    left: BTreeSet<QueueId>,
 }
 
 impl Queues {
     pub fn new(hasher: Hasher) -> Self {
-        Self { entries: Map::with_hasher(hasher), runnable: VecDeque::new(), cold: Vec::new(), timers: BTreeSet::new() }
+        let (runnable, cold, timers, left) = Default::default();
+        Self { entries: Map::with_hasher(hasher), runnable, cold, timers, left }
     }
 
     pub fn get(&self, id: QueueId) -> Option<&Queue> {
@@ -40,46 +45,85 @@ impl Queues {
     /// A queue to change. It runs before the core sleeps again.
     #[inline]
     pub fn stir(&mut self, id: QueueId) -> Option<&mut Queue> {
+        self.entry(id).map(|entry| &mut entry.queue)
+    }
+
+    #[inline]
+    fn entry(&mut self, id: QueueId) -> Option<&mut Entry> {
         let entry = self.entries.get_mut(&id)?;
         if !std::mem::replace(&mut entry.runnable, true) {
             self.runnable.push_back(id);
         }
-        Some(&mut entry.queue)
+        Some(entry)
     }
 
-    /// Opens a queue, if this core owns it.
+    /// Changes a queue, if it is there.
+    #[inline]
+    pub fn with<T>(
+        &mut self,
+        id: QueueId,
+        cx: &mut Context,
+        change: impl FnOnce(&mut Queue, &mut Context) -> T,
+    ) -> Option<T> {
+        let entry = self.entry(id)?;
+        Some(cx.for_group(entry.group, |cx| change(&mut entry.queue, cx)))
+    }
+
     pub fn open(&mut self, def: Arc<QueueDef>, role: Role, cx: &mut Context) {
-        let id = def.id;
-        if id.core(cx.desk.cores) == cx.desk.core {
-            let options = cx.desk.topology.queue_options(&def);
-            let queue = Queue::open(def, role, options, cx);
-            self.entries.insert(id, Box::new(Entry { queue, runnable: false, cold: false, due: Time::NEVER }));
-            self.stir(id);
+        let (id, options) = (def.id, cx.desk.topology.queue_options(&def));
+        let group = (cx.desk.topology.home(id) == Some(Home::Group)).then(|| id.slot());
+        cx.store.set_drafting(id, group.is_some());
+        let queue = cx.for_group(group, |cx| Queue::open(def, role, options, cx));
+        self.entries.insert(id, Box::new(Entry { queue, group, runnable: false, cold: false, due: Time::NEVER }));
+        self.stir(id);
+    }
+
+    fn remove(&mut self, id: QueueId) -> Option<Box<Entry>> {
+        self.entries.remove(&id).inspect(|entry| _ = self.timers.remove(&(entry.due, id)))
+    }
+
+    /// Ends a queue, and leaves its messages in the store.
+    pub fn dismiss(&mut self, id: QueueId, cx: &mut Context) {
+        if let Some(entry) = self.remove(id) {
+            cx.for_group(entry.group, |cx| entry.queue.close(cx));
         }
     }
 
     pub fn close(&mut self, id: QueueId, cx: &mut Context) {
-        if let Some(entry) = self.entries.remove(&id) {
-            self.timers.remove(&(entry.due, id));
-            entry.queue.close(cx);
+        self.dismiss(id, cx);
+        cx.store.remove_queue(id);
+    }
+
+    /// Drops the queues of a group that this core leads no more, without a word.
+    pub fn drop_group(&mut self, slot: Slot, cx: &mut Context) {
+        let own = self.entries.iter().filter(|(_, entry)| entry.group == Some(slot));
+        for id in own.map(|(id, _)| *id).collect::<Vec<_>>() {
+            self.remove(id);
+            cx.store.set_drafting(id, false);
         }
+    }
+
+    pub fn note_left(&mut self, id: QueueId) {
+        self.left.insert(id);
+    }
+
+    pub fn has_left(&self, id: QueueId) -> bool {
+        self.left.contains(&id)
     }
 
     /// Puts in force what the policies say now.
     pub fn reconfigure(&mut self, cx: &mut Context) {
         let fresh = self.iter().map(|queue| (queue, cx.desk.topology.queue_options(queue.def())));
-        let changed = fresh.filter(|(queue, options)| queue.options() != options);
+        let changed = fresh.filter(|(queue, options)| queue.options() != options && !queue.def().name.is_empty());
         for (id, options) in changed.map(|(queue, options)| (queue.def().id, options)).collect::<Vec<_>>() {
-            if let Some(queue) = self.stir(id) {
-                queue.reconfigure(options, cx);
-            }
+            self.with(id, cx, |queue, cx| queue.reconfigure(options, cx));
         }
     }
 
     #[inline]
     pub fn command(&mut self, id: QueueId, command: Command, cx: &mut Context) {
-        if let Some(queue) = self.stir(id) {
-            queue.handle(command, cx);
+        if let Some(entry) = self.entry(id) {
+            cx.for_group(entry.group, |cx| entry.queue.handle(command, cx));
         } else if let Some((channel, event)) = command.answer_when_gone() {
             cx.desk.outbox.event(channel, event);
         }
@@ -113,7 +157,7 @@ impl Queues {
         for _ in 0..count {
             let Some(id) = self.runnable.pop_front() else { break };
             let Some(entry) = self.entries.get_mut(&id) else { continue };
-            let next = entry.queue.run(cx);
+            let next = cx.for_group(entry.group, |cx| entry.queue.run(cx));
             entry.runnable = next == Next::More;
             match next {
                 Next::More => self.runnable.push_back(id),

@@ -7,22 +7,17 @@ use crate::base::CoreId;
 use crate::mail::{Mail, Notice};
 use crate::queue::Role;
 use crate::stats::Churn;
-use crate::topology::{Change, Key};
+use crate::topology::{Change, Home, Key, QueueDef};
 
 impl Shard {
     pub(super) fn apply(&mut self, changes: Arc<[Change]>) {
         let (mut policies_changed, mut access_changed) = (false, false);
         for change in changes.iter() {
             self.close_removed(change);
+            let old_home = if let Change::Place(queue, _) = change { self.topology().home(*queue) } else { None };
             self.cx.desk.topology.apply(change);
-            let key = match change {
-                Change::Set(setting) => setting.key(),
-                Change::Clear(key) => key.clone(),
-                other => {
-                    self.open_added(other);
-                    continue;
-                }
-            };
+            self.open_added(change, old_home);
+            let Some(key) = change.key() else { continue };
             policies_changed |= matches!(key, Key::Policy { .. });
             access_changed |= !matches!(key, Key::Policy { .. } | Key::Parameter { .. } | Key::Limit(..));
         }
@@ -40,34 +35,39 @@ impl Shard {
         }
     }
 
-    fn open_added(&mut self, change: &Change) {
+    /// Opens a queue, if this core runs it.
+    pub(super) fn open_queue(&mut self, def: Arc<QueueDef>, is_holder: bool) {
+        if self.hosts(def.id) {
+            self.queues.open(def, if is_holder { Role::Holder } else { Role::Queue }, &mut self.cx);
+        }
+    }
+
+    fn open_added(&mut self, change: &Change, old_home: Option<Home>) {
         match change {
             Change::AddQueue(def) => {
                 self.count_once(Churn::QueueCreated);
-                self.queues.open(def.clone(), Role::Queue, &mut self.cx);
+                self.open_queue(def.clone(), false);
             }
-            Change::AddExchange(def) => {
-                def.holder_def().into_iter().for_each(|def| self.queues.open(def.into(), Role::Holder, &mut self.cx));
-            }
+            Change::AddExchange(def) => def.holder_def().into_iter().for_each(|def| self.open_queue(def.into(), true)),
+            Change::Place(queue, home) => self.place(*queue, old_home, *home),
+            Change::Reached { .. } => self.sweep_strangers(),
             _ => {}
         }
     }
 
     fn close_removed(&mut self, change: &Change) {
-        let Some(Ok(vhost)) = change.vhost().map(|name| self.cx.desk.topology.vhost(name)) else { return };
-        let removed = match change {
-            Change::RemoveQueue { name, .. } => {
-                let def = vhost.find_queue(name).cloned();
-                if let Some(owner) = def.as_ref().and_then(|def| def.owner) {
-                    self.clients.with(owner, |connection| connection.forget_exclusive(name));
-                }
-                self.count_once(Churn::QueueDeleted);
-                def.map(|def| def.id)
+        let topology = &self.cx.desk.topology;
+        let Some(id) = topology.removed_by(change) else { return };
+        let is_leaving = matches!(topology.home(id), Some(Home::Leaving { .. }));
+        if let Change::RemoveQueue { vhost, name } = change {
+            if let Some(owner) = topology.vhost(vhost).ok().and_then(|vhost| vhost.find_queue(name)?.owner) {
+                self.clients.with(owner, |connection| connection.forget_exclusive(name));
             }
-            Change::RemoveExchange { name, .. } => vhost.exchange(name).ok().and_then(|def| def.holder),
-            _ => None,
-        };
-        removed.into_iter().for_each(|id| self.queues.close(id, &mut self.cx));
+            self.count_once(Churn::QueueDeleted);
+        }
+        if !is_leaving {
+            self.queues.close(id, &mut self.cx);
+        }
     }
 
     /// Every core sees a change, and one counts it.

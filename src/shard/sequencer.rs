@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::base::limits::KIB;
-use crate::base::{ChannelId, CoreId, QueueId};
-use crate::mail::{Command, Mail, Petition, Reply};
+use crate::base::{CoreId, QueueId};
+use crate::mail::{Command, Event, Mail, Petition, Reply};
 use crate::message::{Batch, Envelope};
 use crate::queue::Context;
 use crate::store::{Failure, Full, LaneId, Need, Position, Store};
@@ -79,6 +79,11 @@ impl Journal {
             store.append(&[self.lane], &batch, true)?;
         }
         store.end_group();
+        self.condense(store);
+        Ok((orphans, !durable.is_empty()))
+    }
+
+    fn condense(&mut self, store: &mut Store) {
         if self.logged_bytes > 2 * self.snapshot_bytes + SLACK_BYTES && !store.is_full() {
             let (snapshot, older) = (encode(&self.topology.snapshot()), 0..store.next(self.lane));
             if store.append(&[self.lane], &snapshot, true).is_ok() {
@@ -86,7 +91,6 @@ impl Journal {
                 (self.logged_bytes, self.snapshot_bytes) = (snapshot.bytes.len(), snapshot.bytes.len());
             }
         }
-        Ok((orphans, !durable.is_empty()))
     }
 }
 
@@ -98,7 +102,7 @@ pub struct Sequencer {
     /// The version that each core has reached.
     applied: Vec<u64>,
     /// A refusal waits as well, since it may rest on a change that is still on its way.
-    answers: VecDeque<(u64, ChannelId, Reply)>,
+    answers: VecDeque<(u64, Mail)>,
 }
 
 impl Sequencer {
@@ -121,9 +125,28 @@ impl Sequencer {
                 }
             }
         }
-        self.answers.extend(answer.map(|(channel, reply)| (self.version, channel, reply)));
+        self.answers.extend(answer.map(|(channel, reply)| (self.version, Mail::Event(channel, Event::Reply(reply)))));
         self.announce(cx);
         self.answer(cx);
+    }
+
+    pub fn journal(&mut self) -> &mut Journal {
+        &mut self.journal
+    }
+
+    /// Logs and takes changes that a cluster has made and the journal's topology has. `then` follows them.
+    pub fn share(&mut self, changes: &mut Vec<Change>, then: Mail, cx: &mut Context) -> Result<(), Full> {
+        if !changes.is_empty() {
+            let batch = encode(changes);
+            cx.store.append_notes(self.journal.lane, &batch)?;
+            self.journal.logged_bytes += batch.bytes.len();
+            self.journal.condense(&mut cx.store);
+            self.version += 1;
+            self.unannounced.push_back((cx.store.sync_appends(), std::mem::take(changes).into()));
+        }
+        self.answers.push_back((self.version, then));
+        self.answer(cx);
+        Ok(())
     }
 
     /// Sends out the changes that are safe.
@@ -140,8 +163,8 @@ impl Sequencer {
 
     fn answer(&mut self, cx: &mut Context) {
         let is_everywhere = |version: u64| self.applied.iter().all(|reached| *reached >= version);
-        while let Some((_, channel, reply)) = self.answers.pop_front_if(|(version, ..)| is_everywhere(*version)) {
-            cx.desk.outbox.reply(channel, reply);
+        while let Some((_, mail)) = self.answers.pop_front_if(|(version, ..)| is_everywhere(*version)) {
+            cx.desk.outbox.post(mail);
         }
     }
 }

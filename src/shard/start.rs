@@ -1,15 +1,14 @@
 //! From recovered stores to running shards.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 use super::clients::Clients;
 use super::queues::Queues;
 use super::sequencer::{Journal, Sequencer};
-use super::{Shard, Shortage};
-use crate::base::{CoreId, Name, QueueId, Time, hasher};
+use super::{Membership, Shard, Shortage};
+use crate::base::{CoreId, Name, Time, hasher};
 use crate::mail::Desk;
-use crate::queue::{Context, Role};
+use crate::queue::Context;
 use crate::store::{Failure, Store};
 use crate::topology::{Password, Permission, Request, Setting, Topology, User};
 
@@ -31,10 +30,19 @@ pub fn first_settings(vhost: Name, name: Name, password: Password) -> Request {
 }
 
 /// One shard for each store.
-pub fn start(mut stores: Vec<Store>, settings: &Settings<'_>) -> Result<Vec<Shard>, Failure> {
+pub fn start(stores: Vec<Store>, settings: &Settings<'_>) -> Result<Vec<Shard>, Failure> {
+    start_member(stores, settings, None)
+}
+
+/// The same for a node that may be in a cluster, which has the first settings made through its log.
+pub fn start_member(
+    mut stores: Vec<Store>,
+    settings: &Settings<'_>,
+    membership: Option<Membership>,
+) -> Result<Vec<Shard>, Failure> {
     let (cores, first) = (stores.len(), &mut stores[CoreId::SEQUENCER.index()]);
     let mut journal = Journal::recover(Topology::new(cores, hasher((settings.seed >> 64) as u64)), first)?;
-    if journal.is_blank() {
+    if journal.is_blank() && membership.is_none() {
         if let Err(error) = journal.meet(&(settings.first)(), first) {
             tracing::warn!("cannot create the first user and virtual host: {error}");
         }
@@ -43,7 +51,7 @@ pub fn start(mut stores: Vec<Store>, settings: &Settings<'_>) -> Result<Vec<Shar
     }
     let open = |(core, store)| {
         let desk = Desk::new(core, cores, journal.topology.clone(), settings.now, settings.seed);
-        Shard::open(Context::new(desk, store), settings)
+        Shard::open(Context::new(desk, store), settings, membership)
     };
     let mut shards: Vec<_> = CoreId::all(cores).zip(stores).map(open).collect();
     shards[CoreId::SEQUENCER.index()].sequencer = Some(Sequencer::new(journal, cores));
@@ -51,15 +59,8 @@ pub fn start(mut stores: Vec<Store>, settings: &Settings<'_>) -> Result<Vec<Shar
 }
 
 impl Shard {
-    fn open(mut cx: Context, settings: &Settings<'_>) -> Self {
-        let (topology, mut queues) = (&cx.desk.topology, Queues::new(cx.desk.hasher.clone()));
-        let holders = topology.exchanges().filter_map(|def| Some((Arc::new(def.holder_def()?), Role::Holder)));
-        let defs: Vec<_> = topology.queues().map(|def| (def.clone(), Role::Queue)).chain(holders).collect();
-        defs.into_iter().for_each(|(def, role)| queues.open(def, role, &mut cx));
-        for id in cx.store.queues().into_iter().filter(|id| *id != QueueId::TOPOLOGY && queues.get(*id).is_none()) {
-            cx.store.remove_queue(id);
-        }
-        Self {
+    fn open(cx: Context, settings: &Settings<'_>, membership: Option<Membership>) -> Self {
+        let mut shard = Self {
             clients: Clients::new(settings.unfinished_bytes),
             sequencer: None,
             deferred: CoreId::all(cx.desk.cores).map(|_| VecDeque::new()).collect(),
@@ -67,8 +68,20 @@ impl Shard {
             own_mail: Vec::new(),
             shortage: Shortage::default(),
             next_tick: settings.now,
-            queues,
+            queues: Queues::new(cx.desk.hasher.clone()),
+            is_member: false,
+            member: Box::default(),
+            peers_shortage: Shortage::default(),
             cx,
+        };
+        membership.into_iter().for_each(|membership| shard.rejoin(membership));
+        shard.topology().keepers().into_iter().for_each(|(def, is_holder)| shard.open_queue(def, is_holder));
+        // Serial 0 is for the broker's own lanes.
+        for id in shard.cx.store.queues() {
+            if id.serial() > 0 && shard.queues.get(id).is_none() && !shard.keeps_replica(id) {
+                shard.cx.store.remove_queue(id);
+            }
         }
+        shard
     }
 }

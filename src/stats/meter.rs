@@ -18,6 +18,8 @@ pub enum Flow {
     Confirm,
     Returned,
     Dropped,
+    /// Published without confirms to a queue that could not be reached.
+    Undeliverable,
     Deliver,
     DeliverNoAck,
     Get,

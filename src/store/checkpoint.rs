@@ -25,6 +25,8 @@ impl Store {
             settled: Vec::new(),
             targets: Vec::new(),
             grouping: false,
+            drafting: Default::default(),
+            edits: Vec::new(),
             compactor: Compactor::new(&tuning),
             upkeep: Default::default(),
             tuning,

@@ -83,9 +83,7 @@ impl Image {
             }
             Entry::Settle(settled) => {
                 for (key, seqs) in settled.iter() {
-                    if let Some(lane) = self.lanes.get_mut(key) {
-                        lane.live.remove(seqs.clone());
-                    }
+                    self.lanes.entry(*key).or_default().live.remove(seqs.clone());
                     self.retire(key, seqs.end);
                 }
             }

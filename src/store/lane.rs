@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::blobs::{BlobId, Blobs};
+use super::drafts::Draft;
 use super::log::Log;
 use super::record::LaneKey;
 use super::segments::Segments;
@@ -69,13 +70,14 @@ pub struct Lane {
     pub live: RangeSet,
     /// By the sequence that follows each.
     pub runs: BTreeMap<Seq, Run>,
+    pub draft: Option<Box<Draft>>,
     cursor: Cursor,
 }
 
 impl Lane {
     pub fn new(key: LaneKey, durable: bool) -> Self {
         let (live, runs, cursor) = Default::default();
-        Self { key, durable, next: 0, delivered: 0, live, runs, cursor }
+        Self { key, durable, next: 0, delivered: 0, live, runs, draft: None, cursor }
     }
 
     pub fn push(&mut self, run: Run) {
@@ -94,6 +96,14 @@ impl Lane {
     /// Messages from the start of `seqs`, which is live, within one run. `None` while they are cold.
     #[inline]
     pub fn read(&mut self, seqs: Range<Seq>, limit: ReadLimit, blobs: &mut Blobs, log: &mut Log) -> Option<Batch> {
+        match &self.draft {
+            Some(draft) if seqs.start >= self.next => draft.read(seqs, limit.bytes),
+            _ => self.read_firm(seqs, limit, blobs, log),
+        }
+    }
+
+    #[inline]
+    pub fn read_firm(&mut self, seqs: Range<Seq>, limit: ReadLimit, blobs: &mut Blobs, log: &mut Log) -> Option<Batch> {
         let (held, run) = self.run_from(seqs.start)?;
         let data = blobs.load(run.blob, log, limit.wait)?;
         if held.start == seqs.start && held.end <= seqs.end && data.len() <= limit.bytes {

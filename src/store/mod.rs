@@ -8,6 +8,7 @@ mod checkpoint;
 mod commit;
 mod compaction;
 mod disk;
+mod drafts;
 mod generation;
 mod image;
 mod lane;
@@ -23,7 +24,7 @@ mod segments;
 mod tuning;
 mod upkeep;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use slab::Slab;
@@ -31,6 +32,8 @@ use slab::Slab;
 use self::blobs::Blobs;
 use self::compaction::Compactor;
 pub use self::disk::{Disk, During, Failure, Job};
+use self::drafts::Draft;
+pub use self::drafts::{Edit, LaneEnd, Step};
 pub use self::generation::{Setup, open};
 use self::image::Extent;
 use self::lane::{Lane, ReadLimit, Run};
@@ -68,6 +71,9 @@ pub struct Store {
     targets: Vec<(LaneKey, Seq)>,
     /// Inside a group, whose room is reserved already.
     grouping: bool,
+    /// The queues whose lanes have drafts, and what has been done in those.
+    drafting: BTreeSet<QueueId>,
+    edits: Vec<Edit>,
     compactor: Compactor,
     upkeep: Upkeep,
     tuning: Tuning,
@@ -77,7 +83,11 @@ impl Store {
     /// Opens a lane, with whatever it held before a restart.
     pub fn open_lane(&mut self, queue: QueueId, number: LaneNumber, durable: bool) -> LaneId {
         let key = LaneKey { queue, number };
-        *self.by_key.entry(key).or_insert_with(|| LaneId(self.lanes.insert(Lane::new(key, durable)) as u32))
+        *self.by_key.entry(key).or_insert_with(|| {
+            let mut lane = Lane::new(key, durable);
+            lane.draft = self.drafting.contains(&queue).then(|| Draft::over(&lane));
+            LaneId(self.lanes.insert(lane) as u32)
+        })
     }
 
     /// The queues that have lanes here.
@@ -89,8 +99,8 @@ impl Store {
 
     /// Drops a queue's lanes. That needs no record: recovery drops those of any queue that the topology lacks.
     pub fn remove_queue(&mut self, queue: QueueId) {
-        let keys = LaneKey { queue, number: 0 }..=LaneKey { queue, number: LaneNumber::MAX };
-        for (_, id) in self.by_key.extract_if(keys, |_, _| true) {
+        self.drafting.remove(&queue);
+        for (_, id) in self.by_key.extract_if(LaneKey::all_of(queue), |_, _| true) {
             let lane = self.lanes.remove(id.0 as usize);
             self.runs -= lane.runs.len();
             lane.runs.values().for_each(|run| run.release(&mut self.blobs, &mut self.log.segments));
@@ -102,20 +112,26 @@ impl Store {
     }
 
     pub fn live(&self, lane: LaneId) -> &RangeSet {
-        &self.lane(lane).live
+        let lane = self.lane(lane);
+        lane.draft.as_ref().map_or(&lane.live, |draft| &draft.live)
     }
 
     /// The sequence that the lane's next message will get.
     pub fn next(&self, lane: LaneId) -> Seq {
-        self.lane(lane).next
+        let lane = self.lane(lane);
+        lane.draft.as_ref().map_or(lane.next, |draft| draft.next)
     }
 
     /// Messages before this one may have been delivered.
     pub fn delivered(&self, lane: LaneId) -> Seq {
-        self.lane(lane).delivered
+        let lane = self.lane(lane);
+        lane.draft.as_ref().map_or(lane.delivered, |draft| draft.delivered)
     }
 
     pub fn mark_delivered(&mut self, lane: LaneId, end: Seq) {
+        if self.lane(lane).draft.is_some() {
+            return self.draft(lane, Step::Delivered(end));
+        }
         let delivered = &mut self.lanes[lane.0 as usize].delivered;
         *delivered = end.max(*delivered);
     }
@@ -125,8 +141,16 @@ impl Store {
         batch.bytes.len() + record::OVERHEAD_BYTES + lanes * record::ITEM_BYTES
     }
 
-    /// Adds a batch to the end of each lane, and says whether it went to the log.
+    /// Adds a batch to the end of each lane, and says whether it went to the log. All have drafts, or none.
     pub fn append(&mut self, lanes: &[LaneId], batch: &Batch, persistent: bool) -> Result<bool, Full> {
+        if lanes.first().is_some_and(|lane| self.lane(*lane).draft.is_some()) {
+            lanes.iter().for_each(|lane| self.draft(*lane, Step::Append(0, batch.clone())));
+            return Ok(false);
+        }
+        self.append_firmly(lanes, batch, persistent)
+    }
+
+    fn append_firmly(&mut self, lanes: &[LaneId], batch: &Batch, persistent: bool) -> Result<bool, Full> {
         self.targets.clear();
         if persistent {
             let lanes = lanes.iter().map(|id| &self.lanes[id.0 as usize]);
@@ -188,6 +212,15 @@ impl Store {
     /// Removes the live ones of these messages for good.
     #[inline]
     pub fn settle(&mut self, lane: LaneId, seqs: Range<Seq>) {
+        if self.lane(lane).draft.is_some() {
+            self.draft(lane, Step::Settle(seqs))
+        } else {
+            self.settle_firmly(lane, seqs)
+        }
+    }
+
+    #[inline]
+    fn settle_firmly(&mut self, lane: LaneId, seqs: Range<Seq>) {
         let lane = &mut self.lanes[lane.0 as usize];
         // The record is written at the end of the turn, and must not cover what is appended until then.
         let seqs = seqs.start..seqs.end.min(lane.next);

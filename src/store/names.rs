@@ -49,6 +49,7 @@ impl Names {
         self.topology.apply(change);
         match change {
             Change::AddQueue(def) => self.declared.extend([def.id]),
+            Change::Place(queue, _) => self.declared.extend([*queue]),
             Change::AddExchange(def) => self.declared.extend(def.holder),
             _ => {}
         }
@@ -58,7 +59,7 @@ impl Names {
     pub fn adopt_orphans<'a>(&mut self, images: impl Iterator<Item = &'a Image>) -> Vec<QueueId> {
         let mut priorities = BTreeMap::new();
         for (key, lane) in images.flat_map(|image| &image.lanes) {
-            if !lane.live.is_empty() && key.queue != QueueId::TOPOLOGY && !self.declared.contains(&key.queue) {
+            if !lane.live.is_empty() && key.queue.serial() > 0 && !self.declared.contains(&key.queue) {
                 // The lanes up to 255 are those of priorities, and come in order.
                 let highest = priorities.entry(key.queue).or_insert(0);
                 *highest = u8::try_from(key.number).unwrap_or(*highest);

@@ -101,3 +101,9 @@ impl<'a> Record<'a> {
         }
     }
 }
+
+impl LaneKey {
+    pub fn all_of(queue: QueueId) -> std::ops::RangeInclusive<Self> {
+        Self { queue, number: 0 }..=Self { queue, number: LaneNumber::MAX }
+    }
+}

@@ -11,7 +11,7 @@ use crate::message::Batch;
 impl Store {
     /// Those of a queue's lanes that hold messages.
     pub fn filled_lanes(&self, queue: QueueId) -> Vec<LaneNumber> {
-        let lanes = self.by_key.range(LaneKey { queue, number: 0 }..=LaneKey { queue, number: LaneNumber::MAX });
+        let lanes = self.by_key.range(LaneKey::all_of(queue));
         lanes.filter(|(_, id)| !self.live(**id).is_empty()).map(|(key, _)| key.number).collect()
     }
 
@@ -31,6 +31,10 @@ impl Store {
                 if covered { Some(run.body_bytes) } else { self.read_now(lane, seqs.clone()).map(|it| it.body_bytes) };
             total += u64::from(bytes.unwrap_or(0));
             seqs.start = held.end;
+        }
+        // The rest is in a draft.
+        while let Some(batch) = (!seqs.is_empty()).then(|| self.read_now(lane, seqs.clone())).flatten() {
+            (total, seqs.start) = (total + u64::from(batch.body_bytes), seqs.start + u64::from(batch.count));
         }
         total
     }

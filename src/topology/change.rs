@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::routing::Router;
 use super::{Binding, Destination, Exchange, ExchangeDef, ExchangeKind, Queue, QueueDef};
-use super::{Key, Setting, Topology, Vhost, VhostDef};
+use super::{Home, Key, Setting, Topology, Vhost, VhostDef};
 use crate::base::{Hasher, Map, Name, QueueId, Set};
 use crate::wire::TableBuf;
 
@@ -31,6 +31,13 @@ pub enum Change {
     },
     Bind(Arc<Binding>),
     Unbind(Arc<Binding>),
+    /// Says where in a cluster a queue lives, before it is added, or that it is gone.
+    Place(QueueId, Option<Home>),
+    /// Ends the changes of one entry of a cluster's log.
+    Reached {
+        version: u64,
+        queue_serial: u64,
+    },
 }
 
 /// The name, the type and whether it is internal.
@@ -49,9 +56,18 @@ impl Change {
         matches!(self, Self::Clear(_) | Self::RemoveExchange { .. } | Self::RemoveQueue { .. } | Self::Unbind(_))
     }
 
+    /// The setting that it sets or clears.
+    pub fn key(&self) -> Option<Key> {
+        match self {
+            Self::Set(setting) => Some(setting.key()),
+            Self::Clear(key) => Some(key.clone()),
+            _ => None,
+        }
+    }
+
     pub fn vhost(&self) -> Option<&Name> {
         match self {
-            Self::Reset { .. } | Self::Set(_) | Self::Clear(_) => None,
+            Self::Reset { .. } | Self::Set(_) | Self::Clear(_) | Self::Place(..) | Self::Reached { .. } => None,
             Self::AddExchange(def) => Some(&def.vhost),
             Self::AddQueue(def) => Some(&def.vhost),
             Self::RemoveExchange { vhost, .. } | Self::RemoveQueue { vhost, .. } => Some(vhost),
@@ -73,6 +89,11 @@ impl Topology {
             }
             (Change::Set(setting), _) => self.apply_setting(setting.key(), Some(setting)),
             (Change::Clear(key), _) => self.apply_setting(key.clone(), None),
+            (Change::Place(queue, Some(home)), _) => drop(self.homes.insert(*queue, *home)),
+            (Change::Place(queue, None), _) => drop(self.homes.remove(queue)),
+            (Change::Reached { version, queue_serial }, _) => {
+                (self.version, self.queue_serial) = (*version, *queue_serial)
+            }
             (_, None) => {}
             (Change::AddExchange(def), Some(vhost)) => {
                 vhost.add_exchange(def.clone());
@@ -102,6 +123,8 @@ impl Topology {
     pub fn is_durable(&self, change: &Change) -> bool {
         let vhost = change.vhost().and_then(|name| self.vhosts.get(name));
         match (change, vhost) {
+            // What a cluster has outlives the restart of any one node.
+            _ if self.version > 0 => true,
             (Change::AddExchange(def), _) => def.durable,
             (Change::AddQueue(def), _) => def.is_stored(),
             (Change::RemoveExchange { name, .. }, Some(vhost)) => vhost.exchange(name).is_ok_and(|def| def.durable),
@@ -119,6 +142,7 @@ impl Topology {
     /// The changes that build the durable part of this topology from any state.
     pub fn snapshot(&self) -> Vec<Change> {
         let mut changes = vec![Change::Reset { queue_serial: self.queue_serial }];
+        changes.extend(self.homes().map(|(queue, home)| Change::Place(queue, Some(home))));
         changes.extend(self.settings.values().cloned().map(Change::Set));
         for vhost in self.vhosts.values() {
             let declared = vhost.exchanges.values().filter(|exchange| !is_predeclared(&exchange.def.name));
@@ -127,6 +151,9 @@ impl Topology {
             changes.extend(vhost.bindings().cloned().map(Change::Bind));
         }
         changes.retain(|change| self.is_durable(change));
+        changes.extend(
+            (self.version > 0).then_some(Change::Reached { version: self.version, queue_serial: self.queue_serial }),
+        );
         changes
     }
 }

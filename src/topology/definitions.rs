@@ -85,7 +85,6 @@ pub struct QueueDef {
     pub durable: bool,
     pub auto_delete: bool,
     /// The connection that an exclusive queue belongs to.
-    #[serde(skip)]
     pub owner: Option<ConnectionId>,
     pub arguments: TableBuf,
 }

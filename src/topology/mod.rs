@@ -5,6 +5,7 @@ mod access;
 mod arguments;
 mod change;
 mod definitions;
+mod placement;
 mod policy;
 mod request;
 mod routing;
@@ -17,6 +18,7 @@ pub use access::{Access, Identity, Right, Seat};
 pub use arguments::{ExchangeOptions, Overflow, QueueOptions, QueueType, RetryKind, is_argument, values};
 pub use change::{Change, is_predeclared};
 pub use definitions::{Binding, Destination, ExchangeDef, ExchangeKind, QueueDef, Resource};
+pub use placement::{Home, Motion};
 pub use policy::{Applied, ApplyTo, Policy, PolicyKind, is_inert};
 pub use request::Request;
 pub use routing::{DELAY_HEADER, Routes, delay_ms};
@@ -35,6 +37,9 @@ pub struct Topology {
     queue_serial: u64,
     /// How many queues each core owns.
     load: Vec<u32>,
+    /// These two are a cluster's.
+    homes: Map<QueueId, Home>,
+    version: u64,
 }
 
 #[derive(Clone)]
@@ -66,7 +71,8 @@ struct Queue {
 
 impl Topology {
     pub fn new(cores: usize, hasher: Hasher) -> Self {
-        Self { vhosts: Map::with_hasher(hasher), settings: BTreeMap::new(), queue_serial: 0, load: vec![0; cores] }
+        let (vhosts, homes) = (Map::with_hasher(hasher.clone()), Map::with_hasher(hasher));
+        Self { vhosts, settings: BTreeMap::new(), queue_serial: 0, load: vec![0; cores], homes, version: 0 }
     }
 
     pub fn vhost(&self, name: &[u8]) -> Result<&Vhost, Error> {

@@ -1,6 +1,9 @@
-//! What clients ask of the topology, and the rules that turn a request into a change or an error.
+//! What clients ask of the topology, and the rules that turn a request into a change or an error. A cluster
+//! logs requests, so add variants at the end only.
 
 use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 
 use super::routing::Router;
 use super::{
@@ -10,7 +13,7 @@ use super::{Key, Limit, QueueType, Setting, Topology, Vhost, VhostDef};
 use crate::base::{ConnectionId, Name, QueueId, Slot, stable_hash};
 use crate::wire::{Code, Error, Value};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
     /// Adds a virtual host, and leaves one that exists as it is.
     AddVhost(Name),
@@ -35,6 +38,8 @@ pub enum Request {
     },
     Bind(Arc<Binding>),
     Unbind(Arc<Binding>),
+    /// A queue that was leaving has passed all its messages on.
+    Left(QueueId),
 }
 
 impl Topology {
@@ -58,6 +63,7 @@ impl Topology {
                 let release = |name| self.remove_queue_if(vhost, name, |current| current.owner == Some(*owner));
                 return Ok(names.iter().filter_map(release).collect());
             }
+            Request::Left(queue) => self.home(*queue).map(|_| Change::Place(*queue, None)),
             Request::Bind(binding) => self.vhost(&binding.vhost)?.decide_bind(binding)?,
             Request::Unbind(binding) => {
                 check_ends_are_named(binding)?;

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use super::codec::{Field, LongStr, Malformed, Reader, Writer};
 use super::frame;
 use super::table::Table;
@@ -9,7 +11,7 @@ use super::table::Table;
 type Str<'a> = &'a [u8];
 
 /// A class and a method within it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MethodId(pub u16, pub u16);
 
 impl MethodId {

@@ -1,0 +1,181 @@
+//! Replicated lanes. They hold only what their group has committed. The queue on the leader works on a draft over
+//! them, and what it does there is noted as edits, which every replica applies once they are committed. Losing the
+//! lead is dropping the draft.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::lane::Lane;
+use super::record::LaneKey;
+use super::{Full, LaneId, Need, Store};
+use crate::base::{LaneNumber, QueueId, RangeSet, Seq};
+use crate::message::Batch;
+
+/// Applying one again, or after later ones, changes nothing. Its encoding is part of the format on disk.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Edit {
+    pub queue: QueueId,
+    pub lane: LaneNumber,
+    pub step: Step,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Step {
+    Append(Seq, Batch),
+    /// It may reach past the lane's end, which then moves.
+    Settle(Range<Seq>),
+    Delivered(Seq),
+}
+
+pub struct Draft {
+    pub live: RangeSet,
+    pub next: Seq,
+    pub delivered: Seq,
+    /// What follows the lane's own end, by first sequence.
+    batches: VecDeque<(Seq, Batch)>,
+}
+
+impl Draft {
+    pub fn over(lane: &Lane) -> Box<Self> {
+        Box::new(Self { live: lane.live.clone(), next: lane.next, delivered: lane.delivered, batches: VecDeque::new() })
+    }
+
+    pub fn read(&self, seqs: Range<Seq>, bytes_max: usize) -> Option<Batch> {
+        let (first, batch) =
+            &self.batches[self.batches.partition_point(|(first, _)| *first <= seqs.start).checked_sub(1)?];
+        let count = (seqs.end - seqs.start).min(u32::MAX.into()) as u32;
+        batch.after(seqs.start - first).map(|rest| Batch::prefix(&rest.bytes, 0, count, bytes_max))
+    }
+}
+
+/// Where a lane ends, as one replica tells another.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct LaneEnd {
+    pub queue: QueueId,
+    pub lane: LaneNumber,
+    pub next: Seq,
+}
+
+impl Store {
+    /// Lays a draft over each of the queue's lanes, those to come included, or drops the drafts.
+    pub fn set_drafting(&mut self, queue: QueueId, drafting: bool) {
+        if drafting {
+            self.drafting.insert(queue)
+        } else {
+            self.drafting.remove(&queue)
+        };
+        for id in self.by_key.range(LaneKey::all_of(queue)).map(|(_, id)| id) {
+            let lane = &mut self.lanes[id.0 as usize];
+            lane.draft = drafting.then(|| Draft::over(lane));
+        }
+    }
+
+    pub fn take_edits(&mut self) -> std::vec::Drain<'_, Edit> {
+        self.edits.drain(..)
+    }
+
+    /// Takes a step in the lane's draft.
+    pub(super) fn draft(&mut self, id: LaneId, mut step: Step) {
+        let Lane { key, draft: Some(draft), .. } = &mut self.lanes[id.0 as usize] else { return };
+        match &mut step {
+            Step::Append(first, batch) => {
+                (*first, draft.next) = (draft.next, draft.next + u64::from(batch.count));
+                draft.live.insert(*first..draft.next);
+                draft.batches.push_back((*first, batch.clone()));
+            }
+            Step::Settle(seqs) => {
+                seqs.end = seqs.end.min(draft.next);
+                draft.live.remove(seqs.clone());
+            }
+            Step::Delivered(end) if *end <= draft.delivered => return,
+            Step::Delivered(end) => draft.delivered = *end,
+        }
+        let last = self.edits.last_mut().filter(|last| (last.queue, last.lane) == (key.queue, key.number));
+        match (last.map(|last| &mut last.step), step) {
+            (Some(Step::Settle(last)), Step::Settle(seqs)) if last.end == seqs.start => last.end = seqs.end,
+            (Some(Step::Delivered(last)), Step::Delivered(end)) => *last = end,
+            (_, step) => self.edits.push(Edit { queue: key.queue, lane: key.number, step }),
+        }
+    }
+
+    /// Applies a committed edit to the lane itself.
+    pub fn apply(&mut self, Edit { queue, lane, step }: &Edit) -> Result<(), Full> {
+        let id = self.open_lane(*queue, *lane, true);
+        let lane = &mut self.lanes[id.0 as usize];
+        match step {
+            Step::Append(first, batch) => {
+                let Some(new) = batch.after(lane.next.saturating_sub(*first)) else { return Ok(()) };
+                self.skip_to(id, *first);
+                self.append_firmly(&[id], &new, true)?;
+                if let Some(draft) = &mut self.lanes[id.0 as usize].draft {
+                    draft.batches.pop_front_if(|(oldest, _)| oldest == first);
+                }
+            }
+            Step::Settle(seqs) => {
+                self.settle_firmly(id, seqs.clone());
+                self.skip_to(id, seqs.end);
+            }
+            Step::Delivered(end) => lane.delivered = lane.delivered.max(*end),
+        }
+        Ok(())
+    }
+
+    /// The record keeps these sequences from being given out after a restart.
+    fn skip_to(&mut self, id: LaneId, next: Seq) {
+        let lane = &mut self.lanes[id.0 as usize];
+        if lane.next < next {
+            self.settled.push((lane.key, std::mem::replace(&mut lane.next, next)..next));
+        }
+    }
+
+    /// Appends notes behind everything that was done before, so that they can vouch for it.
+    pub fn append_notes(&mut self, lane: LaneId, notes: &Batch) -> Result<(), Full> {
+        self.log_settled(Need::Delete);
+        if self.upkeep.checkpoint_owed && !self.checkpoint() {
+            return Err(Full);
+        }
+        self.grouping = self.log.reserve(Self::room_for(notes, 1), Need::Delete);
+        let appended = if self.grouping { self.append_firmly(&[lane], notes, true).map(drop) } else { Err(Full) };
+        self.grouping = false;
+        appended
+    }
+
+    pub fn lane_ends(&self, is_wanted: impl Fn(QueueId) -> bool) -> Vec<LaneEnd> {
+        let wanted = self.by_key.iter().filter(|(key, _)| is_wanted(key.queue));
+        wanted.map(|(key, id)| LaneEnd { queue: key.queue, lane: key.number, next: self.lane(*id).next }).collect()
+    }
+
+    /// The step, if any, that brings a replica closer to this one within `seqs`, and how far that reaches. The replica
+    /// has had all before `known`. `None` means that messages are being fetched.
+    pub fn export(
+        &mut self,
+        (queue, number): (QueueId, LaneNumber),
+        seqs: Range<Seq>,
+        known: Seq,
+    ) -> Option<(Option<Step>, Seq)> {
+        let Some(id) = self.by_key.get(&LaneKey { queue, number }) else { return Some((None, seqs.end)) };
+        let lane = &mut self.lanes[id.0 as usize];
+        let live = lane.live.first_within(seqs.clone()).unwrap_or(seqs.end..seqs.end);
+        if seqs.start < live.start {
+            return Some((Some(Step::Settle(seqs.start..live.start)), live.start));
+        }
+        if live.start < known {
+            return Some((None, live.end.min(known)));
+        }
+        let limit = super::lane::ReadLimit { bytes: usize::MAX, wait: false };
+        let batch = lane.read_firm(live.clone(), limit, &mut self.blobs, &mut self.log)?;
+        let end = live.start + u64::from(batch.count);
+        Some((Some(Step::Append(live.start, batch)), end))
+    }
+
+    /// Makes sure that removed lanes stay so, although their queues still exist.
+    pub fn note_removals(&mut self) {
+        self.upkeep.checkpoint_owed = true;
+    }
+
+    pub fn firmly_delivered(&self, queue: QueueId, number: LaneNumber) -> Seq {
+        self.by_key.get(&LaneKey { queue, number }).map_or(0, |id| self.lane(*id).delivered)
+    }
+}
