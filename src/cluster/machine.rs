@@ -12,8 +12,8 @@ use openraft::{EntryPayload, StoredMembership};
 
 use super::log::Log;
 use super::types::{Data, Entry, Group, LogId, Snapshot, State, Types};
-use crate::base::NodeId;
 use crate::mail::cluster::{Order, Stamp};
+use crate::topology::Origin;
 
 #[derive(Clone)]
 pub struct Machine {
@@ -56,15 +56,15 @@ impl Machine {
                 self.order(Order::Apply { slot, edits: edits.0, stamp: Some(stamp), ticket: None });
             }
             (EntryPayload::Normal(Data::Motions { origin, number, motions }), Group::Topology) => {
-                let seen = state.seen.entry(origin).or_default();
-                if seen.last < number && !state.roster.retired.contains(&origin) {
+                let seen = state.seen.entry(origin.node).or_default();
+                if seen.last < number && !state.roster.retired.contains(&origin.node) {
                     seen.last = number;
                     self.order(Order::Enact { index, origin, motions });
                 }
             }
             (EntryPayload::Normal(Data::Roster(amendment)), Group::Topology) => {
                 if let Some(motion) = state.roster.amend(&amendment)? {
-                    self.order(Order::Enact { index, origin: NodeId::default(), motions: vec![(0, motion)] });
+                    self.order(Order::Enact { index, origin: Origin::default(), motions: vec![(0, motion)] });
                 }
             }
             (EntryPayload::Normal(_), _) => return Err("the entry is of a tenure that has ended".into()),

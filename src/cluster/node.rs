@@ -22,7 +22,7 @@ use super::{Setup, forming};
 use crate::base::NodeId;
 use crate::mail::cluster::Dispatch;
 use crate::runtime::{Monitor, fail};
-use crate::topology::Motion;
+use crate::topology::{Motion, Origin};
 
 const WRITE_RETRY: Duration = Duration::from_millis(10);
 /// A write is sent again after this long, in case its leader has been replaced unheard.
@@ -92,7 +92,9 @@ impl Node {
     pub(super) fn hear(self: &Rc<Self>, dispatch: Dispatch) {
         match dispatch {
             Dispatch::Letter(to, letter) => {
-                drop(self.link(to).map(|link| link.send(Lane::Bulk, &Frame::Letter(letter))))
+                if let Some(link) = self.link(to) {
+                    link.send(Lane::Bulk, &Frame::Letter(letter));
+                }
             }
             Dispatch::Propose { slot, stamp, edits, seen } => {
                 if let Some(replica) = self.running_replica(Group::Data(slot)) {
@@ -210,7 +212,10 @@ impl Node {
     }
 
     pub async fn write_motions(&self, motions: Vec<(u64, Motion)>) {
-        self.write(Data::Motions { origin: self.id, number: self.number(), motions }).await.ok();
+        let serves =
+            |node: &NodeId| *node == self.id || self.link(*node).is_some_and(|link| link.status.borrow().can_lead);
+        let origin = Origin { node: self.id, reached: self.roster().nodes().into_iter().filter(serves).collect() };
+        self.write(Data::Motions { origin, number: self.number(), motions }).await.ok();
     }
 
     pub fn queue_motion(&self, motion: Motion) {

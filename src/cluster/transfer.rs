@@ -11,11 +11,11 @@ use super::link::Lane;
 use super::network::{Peer, RaftCall, answer, unreachable};
 use super::replica::Replica;
 use super::types::{Blob, Group, State, Types, Vote, encode};
-use crate::base::{CoreId, NodeId, Slot};
+use crate::base::{CoreId, Slot};
 use crate::mail::cluster::Order;
 use crate::shard::Export;
 use crate::store::LaneEnd;
-use crate::topology::{Change, Motion};
+use crate::topology::{Change, Motion, Origin};
 
 const FETCH_PAUSE: Duration = Duration::from_millis(1);
 const FULL: &str = "the disk is full";
@@ -79,7 +79,7 @@ pub async fn receive(replica: &Replica, piece: Piece) -> Result<Blob, String> {
         (Piece::Topology(instance, index, changes), Group::Topology) if instance == own => {
             replica.machine.order(Order::Enact {
                 index,
-                origin: NodeId::default(),
+                origin: Origin::default(),
                 motions: vec![(0, Motion::Adopt(changes))],
             });
             answer(Ok::<_, String>(()))

@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::roster::{Amendment, Roster};
 use crate::base::{CoreId, NodeId, QueueId, Slot};
 use crate::mail::cluster::{Book, SeenByNode, Stamp};
-use crate::topology::Motion;
+use crate::topology::{Motion, Origin};
 
 openraft::declare_raft_types!(pub Types: D = Data, R = Result<(), String>, NodeId = NodeId, Node = openraft::EmptyNode);
 
@@ -78,7 +78,7 @@ pub enum Data {
     },
     /// It counts only if its number is higher than its origin's last.
     Motions {
-        origin: NodeId,
+        origin: Origin,
         number: u64,
         motions: Vec<(u64, Motion)>,
     },

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Command, Event, Verdict};
 use crate::base::{ChannelId, LaneNumber, NodeId, QueueId, Seq, Slot};
 use crate::message::{Batch, Traits};
-use crate::topology::Motion;
+use crate::topology::{Motion, Origin};
 
 /// Mail between the core that stands in for some queues and the core that runs them.
 #[derive(Debug, Serialize, Deserialize)]
@@ -93,7 +93,7 @@ pub enum Order {
     /// An entry of the topology's log, with the tickets that its origin knows the motions by.
     Enact {
         index: u64,
-        origin: NodeId,
+        origin: Origin,
         motions: Vec<(u64, Motion)>,
     },
     Lead {

@@ -288,9 +288,7 @@ impl Command {
     /// The channel that it comes from, if it says.
     pub fn channel_mut(&mut self) -> Option<&mut ChannelId> {
         match self {
-            Self::Count { from, .. } | Self::Get { from, .. } | Self::Purge(from) | Self::Delete { from, .. } => {
-                Some(from)
-            }
+            Self::Count(from) | Self::Get { from, .. } | Self::Purge(from) | Self::Delete { from, .. } => Some(from),
             Self::Consume(subscription) => Some(&mut subscription.consumer.channel),
             Self::Cancel { consumer, .. }
             | Self::Settle { consumer: Some(consumer), .. }

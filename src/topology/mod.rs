@@ -18,7 +18,7 @@ pub use access::{Access, Identity, Right, Seat};
 pub use arguments::{ExchangeOptions, Overflow, QueueOptions, QueueType, RetryKind, is_argument, values};
 pub use change::{Change, is_predeclared};
 pub use definitions::{Binding, Destination, ExchangeDef, ExchangeKind, QueueDef, Resource};
-pub use placement::{Home, Motion};
+pub use placement::{Home, Motion, Origin};
 pub use policy::{Applied, ApplyTo, Policy, PolicyKind, is_inert};
 pub use request::Request;
 pub use routing::{DELAY_HEADER, Routes, delay_ms};

@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::{Change, Destination, ExchangeDef, QueueDef, QueueType, Request, Topology};
 use crate::base::limits::{CORES_MAX, GROUPS};
 use crate::base::{NodeId, QueueId, Slot};
-use crate::wire::Error;
+use crate::wire::{Error, TableBuf};
+
+const LOCATORS: [&str; 2] = ["x-queue-leader-locator", "x-queue-master-locator"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Home {
@@ -45,6 +47,13 @@ pub enum Motion {
         node: NodeId,
         heir: Option<NodeId>,
     },
+}
+
+/// The node that a motion comes from, and the nodes that it could reach then, itself included.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Origin {
+    pub node: NodeId,
+    pub reached: Vec<NodeId>,
 }
 
 impl Topology {
@@ -92,17 +101,34 @@ impl Topology {
         }
     }
 
+    fn classic_policy(&self, def: &QueueDef) -> TableBuf {
+        let policies = self.vhosts.get(&def.vhost).map(|vhost| vhost.queue_policies(&def.name, QueueType::Classic));
+        policies.unwrap_or_default().definition()
+    }
+
+    /// Whether a classic queue asks for any node rather than its client's.
+    fn wants_balance(&self, def: &QueueDef) -> bool {
+        let (policy, arguments) = (self.classic_policy(def), def.arguments.as_table());
+        let by_policy = LOCATORS.into_iter().map(|name| policy.as_table().get(&name[2..]));
+        let locator = LOCATORS.into_iter().map(|name| arguments.get(name)).chain(by_policy).flatten().next();
+        def.owner.is_none() && locator.is_some_and(|locator| locator.text() != Some(b"client-local"))
+    }
+
     fn wants_replicas(&self, def: &QueueDef, is_holder: bool) -> bool {
-        let is_mirrored = || {
-            let policies = self.vhosts.get(&def.vhost).map(|vhost| vhost.queue_policies(&def.name, QueueType::Classic));
-            policies.is_some_and(|policies| policies.definition().as_table().get("ha-mode").is_some())
-        };
+        let is_mirrored = || self.classic_policy(def).as_table().get("ha-mode").is_some();
         def.is_stored() && (is_holder || self.queue_options(def).kind != QueueType::Classic || is_mirrored())
     }
 
     /// Applies a motion of `origin`, and adds its changes to `out`. A refused one changes nothing.
-    pub fn enact(&mut self, motion: &Motion, origin: NodeId, out: &mut Vec<Change>) -> Result<(), Error> {
-        let mut scribe = Scribe { topology: self, origin, out, orphans: Vec::new(), may_replicate: false };
+    pub fn enact(&mut self, motion: &Motion, origin: &Origin, out: &mut Vec<Change>) -> Result<(), Error> {
+        let mut scribe = Scribe {
+            topology: self,
+            origin: origin.node,
+            reached: &origin.reached,
+            out,
+            orphans: Vec::new(),
+            may_replicate: false,
+        };
         match motion {
             Motion::Request(request) => scribe.topology.decide(request)?.into_iter().for_each(|it| scribe.place(it)),
             Motion::Adopt(snapshot) => scribe.adopt(snapshot),
@@ -127,6 +153,7 @@ impl Topology {
 struct Scribe<'a> {
     topology: &'a mut Topology,
     origin: NodeId,
+    reached: &'a [NodeId],
     out: &'a mut Vec<Change>,
     orphans: Vec<Change>,
     /// Queues that exist may have come to want replicas.
@@ -149,7 +176,10 @@ impl Scribe<'_> {
         let (serial, is_replicated) = (def.id.serial(), self.topology.wants_replicas(def, is_holder));
         let spread = Slot::from_hash(serial % if is_replicated { GROUPS } else { CORES_MAX as u64 });
         let id = QueueId::new(serial, def.owner.map_or(spread, |owner| Slot::on(owner.core)));
-        self.write(Change::Place(id, Some(if is_replicated { Home::Group } else { Home::Node(self.origin) })));
+        let any =
+            self.reached.get(serial as usize % self.reached.len().max(1)).filter(|_| self.topology.wants_balance(def));
+        let home = if is_replicated { Home::Group } else { Home::Node(*any.unwrap_or(&self.origin)) };
+        self.write(Change::Place(id, Some(home)));
         id
     }
 

@@ -4,12 +4,12 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::dispatch;
-use crate::base::{ChannelId, NodeId, Time};
+use crate::base::{ChannelId, Time};
 use crate::mail::cluster::Dispatch;
 use crate::mail::{Desk, Mail, Petition, Reply};
 use crate::shard::Shard;
 use crate::store::Full;
-use crate::topology::{Change, Motion};
+use crate::topology::{Change, Motion, Origin};
 use crate::wire::Code;
 
 /// How long a request waits for the log, and then for the other nodes.
@@ -63,7 +63,7 @@ impl Shard {
     }
 
     /// After [`Full`] it must be called again with the same.
-    pub(super) fn enact(&mut self, index: u64, origin: NodeId, motions: &[(u64, Motion)]) -> Result<(), Full> {
+    pub(super) fn enact(&mut self, index: u64, origin: &Origin, motions: &[(u64, Motion)]) -> Result<(), Full> {
         let (council, cx) = (&mut self.member.council, &mut self.cx);
         let sequencer = self.sequencer.as_mut().expect("the topology's log goes to its core");
         let topology = &mut sequencer.journal().topology;
@@ -75,7 +75,7 @@ impl Shard {
             if !council.unlogged.is_empty() || motions.iter().any(|(_, it)| matches!(it, Motion::Adopt(_))) {
                 topology.reach(index, &mut council.unlogged);
             }
-            for (ticket, outcome) in outcomes.into_iter().filter(|_| origin == cx.desk.node) {
+            for (ticket, outcome) in outcomes.into_iter().filter(|_| origin.node == cx.desk.node) {
                 let Some((_, channel, reply)) = council.open.remove(&ticket) else { continue };
                 council.answers.push_back((
                     topology.version(),

@@ -60,7 +60,7 @@ impl Shard {
             Order::Apply { slot, ref edits, stamp, ticket } => {
                 return self.apply_edits(slot, edits, stamp).map(|()| ticket);
             }
-            Order::Enact { index, origin, ref motions } => self.enact(index, origin, motions)?,
+            Order::Enact { index, ref origin, ref motions } => self.enact(index, origin, motions)?,
             Order::Lead { slot, tenure, ref seen } => self.lead(slot, tenure, seen.clone()),
             Order::Follow(slot) => self.follow(slot),
             Order::Abandon(slot) => self.abandon(slot),
