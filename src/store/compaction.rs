@@ -147,19 +147,21 @@ impl Store {
         Ok(lanes.iter().copied().filter(is_needed).collect())
     }
 
-    /// Where the small, whole, neighbouring runs from this one on end, and how many they are.
+    /// Where the small, whole, neighbouring runs from this one on end, and how many they are. A run is left
+    /// out until those after it have half its size, or else each sweep would copy it again for a few more messages.
     fn mergeable(&self, index: usize, first: Range<Seq>) -> (Seq, usize) {
         let (small_bytes, mut end) = (self.compactor.small_bytes, first.start);
-        let (mut bytes, mut count, mut runs) = (0, 0, 0);
+        let (mut bytes, mut count, mut runs, mut first_bytes) = (0, 0, 0, 0);
         for (run_end, run) in self.lanes[index].runs.range(first.end..).take(MERGED_RUNS_MAX) {
-            (bytes, count) = (bytes + run.bytes as usize, count + run.count);
-            let fits = (run.bytes as usize) < small_bytes && bytes <= 2 * small_bytes && count <= MERGED_COUNT_MAX;
+            let (run_bytes, is_few) = (run.bytes as usize, count + run.count <= MERGED_COUNT_MAX);
+            let fits = run_bytes < small_bytes && bytes + run_bytes <= 2 * small_bytes && is_few;
             if !fits || !run.is_whole() || run.seqs(*run_end).start != end {
                 break;
             }
-            (end, runs) = (*run_end, runs + 1);
+            first_bytes = if runs == 0 { run_bytes } else { first_bytes };
+            (end, runs, bytes, count) = (*run_end, runs + 1, bytes + run_bytes, count + run.count);
         }
-        (end, runs)
+        if 3 * first_bytes > 2 * bytes { (first.end, 1) } else { (end, runs) }
     }
 
     /// Replaces the runs that make up `seqs` by one for each stretch of live messages. A transient message that is
