@@ -39,6 +39,7 @@ impl Ledger {
         let copy = (delivery.queue, id);
         assert!(delivery.body == body(id, self.messages[id].body_bytes), "message {id} is damaged");
         self.check_origin(copy, delivery);
+        self.copy(copy).seen_in = self.start;
         if self.sessions[delivery.session].draining {
             self.drained.entry(delivery.queue).or_default().push(id);
         }
@@ -222,10 +223,16 @@ impl Ledger {
                 let was_safe = matches!(self.messages[copy.1].status, Status::Confirmed(_));
                 can_only_leave_by_ack && was_safe && self.copies[copy].deliveries == *deliveries
             };
-            let (acks_applied, mut shares) = (transaction.acked.iter().any(took_effect), BTreeMap::new());
+            // A message may be delivered or die before its sync, so only one that comes later shows what was kept.
+            let was_kept = |copy: &CopyId| {
+                let (start, seen_in) = (self.messages[copy.1].start, self.copies.get(copy).map_or(0, |it| it.seen_in));
+                seen_in > start || (start == self.start && self.came_out(*copy))
+            };
+            let kept_in: BTreeSet<_> = copies.clone().filter(was_kept).map(|(at, _)| at).collect();
+            let acks_applied = transaction.acked.iter().any(took_effect);
             for copy in copies.filter(|copy| is_exact(copy.0) && self.is_stored(*copy)) {
                 let came_out = self.came_out(copy);
-                self.require(*shares.entry(copy.0).or_insert(came_out) == came_out, copy, "is in half a transaction");
+                self.require(came_out || !kept_in.contains(&copy.0), copy, "is in half a transaction");
                 self.require(came_out || !acks_applied, copy, "was lost although its transaction's acks held");
             }
         }

@@ -57,6 +57,8 @@ pub struct Act {
 #[derive(Clone, Debug, Default)]
 pub struct Copy {
     pub deliveries: u32,
+    /// The start in which it was last delivered.
+    pub seen_in: usize,
     /// The session and the consumer that have it unacked.
     pub holder: Option<(SessionId, u32)>,
     /// It was acked, rejected or purged, and has not come back since.
