@@ -11,6 +11,9 @@ const DELIVERY_COUNT: &[u8] = b"x-delivery-count";
 /// Consumers take strict turns until this many messages a consumer are ready. Beyond it, each turn is a few
 /// messages, in proportion.
 const STRICT_TURNS: u64 = 64;
+/// A queue that has delivered this many in the last few seconds shares out what is ready in turns of up to this many.
+const BUSY_DELIVERIES: u64 = 50_000;
+const BUSY_TURN: u64 = 16;
 
 impl Queue {
     pub(super) fn dispatch(&mut self, cx: &mut Context) -> Step {
@@ -35,9 +38,9 @@ impl Queue {
     pub(super) fn deliver(&mut self, waited: bool, cx: &mut Context) -> Step {
         while self.lines.count() > 0 && !(waited && cx.is_spent()) {
             let Some((id, consumer, peers)) = self.consumers.front() else { break };
-            let share = if peers == 1 { u64::MAX } else { (self.lines.count() / (peers as u64 * STRICT_TURNS)).max(1) };
-            let (count_max, bytes_max) = (consumer.room().min(share), consumer.credit_bytes as usize);
             let flow = Flow::delivered(consumer.no_ack);
+            let share = if peers == 1 { u64::MAX } else { self.share(peers as u64, flow, cx) };
+            let (count_max, bytes_max) = (consumer.room().min(share), consumer.credit_bytes as usize);
             if consumer.gate == Gate::Shut && count_max > 0 {
                 let Some(head) = self.head(cx)? else { break };
                 self.ask_permits(id, head, cx)?;
@@ -52,6 +55,13 @@ impl Queue {
             }
         }
         Ok(())
+    }
+
+    /// How many messages one of several consumers gets in its turn.
+    fn share(&self, peers: u64, flow: Flow, cx: &Context) -> u64 {
+        let each = self.lines.count() / peers;
+        let least = if self.flow.lately(flow, cx.desk.now) > BUSY_DELIVERIES { each.min(BUSY_TURN) } else { 0 };
+        (each / STRICT_TURNS).max(least).max(1)
     }
 
     /// For the consumer whose turn it is. Permits for a cold head would go back unused and be asked for again, and

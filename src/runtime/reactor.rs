@@ -44,6 +44,8 @@ struct Reactor {
     control: Option<Control>,
     timer: (Time, Timer),
     had_input: bool,
+    /// When the last turn with input ended.
+    input_us: u64,
     /// When it last looked at its rings.
     round_us: u64,
     is_ending: bool,
@@ -53,8 +55,17 @@ struct Reactor {
 pub async fn run(parts: Parts, helpers: Helpers) -> Shard {
     socket::wake_with(Some(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await));
     let (sockets, jobs, timer) = (Sockets::new(), Jobs::new(helpers), (Time(0), Timer::new(Duration::ZERO)));
-    let mut reactor =
-        Reactor { parts, sockets, jobs, control: None, timer, had_input: false, round_us: 0, is_ending: false };
+    let mut reactor = Reactor {
+        parts,
+        sockets,
+        jobs,
+        control: None,
+        timer,
+        had_input: false,
+        input_us: 0,
+        round_us: 0,
+        is_ending: false,
+    };
     loop {
         let next = reactor.turn();
         if reactor.is_ending && !reactor.parts.shard.awaits_jobs() {
@@ -108,8 +119,11 @@ impl Reactor {
     async fn wait(&mut self, next: Option<Time>) {
         let (clock, busy_poll, had_input) =
             (self.parts.clock, self.parts.busy_poll, std::mem::take(&mut self.had_input));
-        let may_linger = !self.jobs.is_syncing() && (had_input || busy_poll || next.is_none());
-        if may_linger && clock.now_us() >= self.round_us + ROUND_US {
+        let now_us = clock.now_us();
+        // Where input comes seldom, the wait would only add a wake-up.
+        let is_lively = had_input && now_us < std::mem::replace(&mut self.input_us, now_us) + ROUND_US;
+        let may_linger = !self.jobs.is_syncing() && (is_lively || busy_poll || next.is_none());
+        if may_linger && now_us >= self.round_us + ROUND_US {
             self.poll_rings().await;
         }
         let is_busy = next.is_none() || self.sockets.has_input();

@@ -112,6 +112,12 @@ impl<const N: usize> Meter<N> {
         self.totals[counter.into()]
     }
 
+    /// The count of about the last two windows.
+    pub fn lately(&self, counter: impl Into<usize>, now: Time) -> u64 {
+        let at = counter.into();
+        if now < self.window_end { (self.totals[at] as u32).wrapping_sub(self.marks[1][at]).into() } else { 0 }
+    }
+
     /// When the last window with a count in it ended, if there was one.
     pub fn quiet_since(&self) -> Option<Time> {
         Some(self.window_end).filter(|end| end.0 > 0)
