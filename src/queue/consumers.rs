@@ -114,8 +114,8 @@ impl Consumers {
     /// Removes a consumer, if it is there. With `drains`, its successor waits for what it holds.
     pub fn remove(&mut self, id: ConsumerId, drains: bool) -> bool {
         let Some(consumer) = self.all.remove(&id) else { return false };
-        if consumer.listed {
-            self.rotation.retain(|(_, other)| *other != id);
+        if let Some(at) = consumer.listed.then(|| self.rotation.iter().position(|(_, other)| *other == id)).flatten() {
+            self.rotation.remove(at);
         }
         self.exclusive = false;
         if self.active.take_if(|active| *active == id).is_some() {

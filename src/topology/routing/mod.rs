@@ -2,40 +2,19 @@
 
 mod consistent_hash;
 mod headers;
+mod targets;
 mod topic;
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use self::consistent_hash::Ring;
 use self::headers::HeaderIndex;
+pub(super) use self::targets::Target;
+use self::targets::Targets;
 use self::topic::{Trie, Walk};
 use super::{Binding, Exchange, ExchangeKind, Resource, Vhost};
 use crate::base::{Hasher, Map, Name, QueueId, Set};
 use crate::wire::{Code, Error, Properties, Value};
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Target {
-    Queue(QueueId),
-    Exchange(Name),
-}
-
-/// The targets of some bindings, sorted. One appears as often as it is bound.
-#[derive(Clone, Default)]
-pub(super) struct Targets(SmallVec<[Target; 1]>);
-
-impl Targets {
-    fn insert(&mut self, target: Target) {
-        self.0.insert(self.0.partition_point(|other| *other <= target), target);
-    }
-
-    fn remove(&mut self, target: &Target) {
-        if let Ok(at) = self.0.binary_search(target) {
-            self.0.remove(at);
-        }
-    }
-}
 
 /// The index over one exchange's bindings.
 #[derive(Clone)]
@@ -82,7 +61,7 @@ impl Router {
             Self::Direct(keys) => {
                 if let Some(targets) = keys.get_mut(&binding.key) {
                     targets.remove(target);
-                    if targets.0.is_empty() {
+                    if targets.is_empty() {
                         keys.remove(&binding.key);
                     }
                 }
@@ -205,8 +184,10 @@ impl Vhost {
             }
         };
         match &exchange.router {
-            Router::Direct(bound) => keys.iter().filter_map(|key| bound.get(*key)).flat_map(|it| &it.0).for_each(found),
-            Router::Fanout(targets) => targets.0.iter().for_each(found),
+            Router::Direct(bound) => {
+                keys.iter().filter_map(|key| bound.get(*key)).flat_map(Targets::iter).for_each(found)
+            }
+            Router::Fanout(targets) => targets.iter().for_each(found),
             Router::Topic(trie) => keys.iter().for_each(|key| trie.matches(key, walk, &mut found)),
             Router::Headers(index) => {
                 *by_key_alone = false;

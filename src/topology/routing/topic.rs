@@ -97,8 +97,7 @@ impl Trie {
     pub(super) fn remove(&mut self, pattern: &[u8], target: &Target) {
         let Some(mut id) = words(pattern).try_fold(ROOT, |at, word| self.child(at, word)) else { return };
         self.nodes[id as usize].targets.remove(target);
-        let is_bare =
-            |node: &Node| node.targets.0.is_empty() && node.literals == 0 && node.star.or(node.hash).is_none();
+        let is_bare = |node: &Node| node.targets.is_empty() && node.literals == 0 && node.star.or(node.hash).is_none();
         while id != ROOT && is_bare(self.node(id)) {
             let node = self.nodes.remove(id as usize);
             let parent = &mut self.nodes[node.parent as usize];
@@ -139,7 +138,7 @@ impl Trie {
         }
         for id in walk.current.drain(..).chain(walk.absorbing.drain(..)) {
             walk.is_absorbing[id as usize] = false;
-            self.node(id).targets.0.iter().for_each(&mut *found);
+            self.node(id).targets.iter().for_each(&mut *found);
         }
     }
 
