@@ -160,6 +160,14 @@ impl Queue {
         Time::NEVER
     }
 
+    /// Before a clean stop. With groups only the marks tell what was delivered, so if they may not, everything was.
+    pub fn stop(&self, cx: &mut Context) {
+        let is_in_doubt = self.unacked > 0 || !self.forwarder.is_empty() || self.marks.is_out_of_date_on_disk();
+        if let Some(lane) = self.lines.lane(0).filter(|_| self.groups.is_some() && is_in_doubt) {
+            cx.store.mark_delivered(lane, cx.store.next(lane));
+        }
+    }
+
     /// Tells everybody who waits for the queue that it is gone.
     pub fn close(self, cx: &mut Context) {
         let unanswered = self

@@ -11,6 +11,9 @@ use crate::base::{LaneNumber, Seq, Time};
 use crate::mail::Span;
 use crate::message::{Batch, Envelope};
 
+/// A count of saved marks that makes the next save write them all.
+const OUT_OF_DATE: usize = usize::MAX / 2;
+
 /// What is known of some neighbouring messages. Its encoding is part of the format on disk.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Mark {
@@ -59,7 +62,7 @@ impl Marks {
         }
         alive.iter().for_each(|mark| self.set(*mark));
         // The places of lost transient messages are used again, so no older note may stay.
-        self.saved = usize::MAX / 2;
+        self.saved = OUT_OF_DATE;
         self.save(lanes, cx);
         alive
     }
@@ -100,6 +103,10 @@ impl Marks {
         }
     }
 
+    pub fn is_out_of_date_on_disk(&self) -> bool {
+        self.saved == OUT_OF_DATE
+    }
+
     /// On a full disk nothing is written, and the next save writes everything.
     #[inline]
     pub fn save(&mut self, lanes: Lanes, cx: &mut Context) {
@@ -117,12 +124,7 @@ impl Marks {
                 .append(&[lane], &Batch::of(&Envelope { time: cx.desk.now, ..Envelope::default() }, &body), true)
                 .is_err()
             {
-                self.saved = usize::MAX / 2;
-                // In a queue with groups, nothing else would tell the next start that these were delivered.
-                for mark in marks {
-                    let line = lanes.open(mark.lane, &mut cx.store);
-                    cx.store.mark_delivered(line, mark.end);
-                }
+                self.saved = OUT_OF_DATE;
                 return;
             }
         }

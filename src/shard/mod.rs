@@ -173,7 +173,8 @@ impl Shard {
     }
 
     /// Syncs everything and marks the stop as clean. No job may be awaited.
-    pub fn close(self) -> Result<(), Failure> {
+    pub fn close(mut self) -> Result<(), Failure> {
+        self.queues.iter().for_each(|queue| queue.stop(&mut self.cx));
         self.cx.store.close()
     }
 }
