@@ -144,7 +144,9 @@ impl Ledger {
         let is_new = self.copies.get(&copy).is_none_or(|copy| copy.deliveries == 0);
         let draining = self.sessions[delivery.session].draining && queue.retry_ms.is_none();
         let fresh = is_new && !delivery.redelivered;
-        let scopes = [(fresh || draining, Some(delivery.session)), (queue.grouped && is_new, None)];
+        // A restart may bring back one that had died unseen.
+        let may_have_died = queue.dead_letters && message.start < self.start;
+        let scopes = [(fresh || draining, Some(delivery.session)), (queue.grouped && is_new && !may_have_died, None)];
         let (priority, group) = (message.priority.min(queue.max_priority), message.group * u8::from(queue.grouped));
         for (_, scope) in scopes.into_iter().filter(|(applies, _)| *applies && !queue.is_forwarded_to()) {
             let last = self.last_seen.insert((at, scope, message.publisher, priority, group), id);
