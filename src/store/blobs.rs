@@ -9,6 +9,7 @@ use super::image::Extent;
 use super::log::{Log, Need};
 use super::record::{Entry, Messages};
 use super::segments::Segments;
+use crate::message::Message;
 
 /// What the allocator and the lists here add to a blob in memory.
 const OVERHEAD_BYTES: usize = 96;
@@ -17,6 +18,8 @@ pub type BlobId = u32;
 
 struct Blob {
     data: Option<Bytes>,
+    /// Where each message of `data` starts, if one has been read out of order.
+    offsets: Box<[u32]>,
     extent: Option<Extent>,
     /// How many runs hold it, and how many of those have all their messages still.
     holders: u32,
@@ -69,7 +72,8 @@ impl Blobs {
         holders: u32,
         segments: &mut Segments,
     ) -> BlobId {
-        let blob = Blob { data: None, extent, holders, whole_holders: holders, charge: 0, stamp: 0 };
+        let blob =
+            Blob { data: None, offsets: Box::default(), extent, holders, whole_holders: holders, charge: 0, stamp: 0 };
         blob.count_in(segments, 1);
         let id = self.slab.insert(blob) as BlobId;
         if let Some(data) = data {
@@ -116,6 +120,7 @@ impl Blobs {
     fn forget(&mut self, id: BlobId) {
         let blob = &mut self.slab[id as usize];
         if blob.data.take().is_some() {
+            blob.offsets = Box::default();
             self.resident_bytes -= blob.charge as usize;
             self.resident_count -= 1;
         }
@@ -131,6 +136,23 @@ impl Blobs {
             self.keep(id, view.len() / 16, view);
         }
         self.slab[id as usize].data.as_ref()
+    }
+
+    /// Where the message at `place` starts in a blob that is loaded. Only the first call walks the blob.
+    pub fn offset_of(&mut self, id: BlobId, place: usize, count: u32) -> Option<usize> {
+        let blob = &mut self.slab[id as usize];
+        if blob.offsets.is_empty() {
+            let (data, mut end) = (blob.data.as_ref()?, 0);
+            let step = |_| {
+                let start = end;
+                end += Message::first_of(&data[start..]).as_bytes().len();
+                start as u32
+            };
+            blob.offsets = (0..count).map(step).collect();
+            blob.charge += size_of_val(&*blob.offsets) as u32;
+            self.resident_bytes += size_of_val(&*blob.offsets);
+        }
+        Some(blob.offsets[place] as usize)
     }
 
     /// Moves the oldest blobs out of memory, writing those that the log does not have, until the rest fit.

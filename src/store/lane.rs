@@ -12,6 +12,9 @@ use super::segments::Segments;
 use crate::base::{RangeSet, Seq, Time};
 use crate::message::{Batch, Message};
 
+/// How many messages a read passes over before it asks for an index of the blob.
+const WALK_MAX: u64 = 8;
+
 /// Neighbouring messages that lie end to end in one blob.
 #[derive(Clone, Copy, Debug)]
 pub struct Run {
@@ -105,12 +108,17 @@ impl Lane {
     #[inline]
     pub fn read_firm(&mut self, seqs: Range<Seq>, limit: ReadLimit, blobs: &mut Blobs, log: &mut Log) -> Option<Batch> {
         let (held, run) = self.run_from(seqs.start)?;
-        let data = blobs.load(run.blob, log, limit.wait)?;
+        let mut data = blobs.load(run.blob, log, limit.wait)?;
         if held.start == seqs.start && held.end <= seqs.end && data.len() <= limit.bytes {
             return Some(Batch { bytes: data.clone(), count: run.count, body_bytes: run.body_bytes });
         }
         if self.cursor.run_start != held.start || self.cursor.seq > seqs.start {
             self.cursor = Cursor { run_start: held.start, seq: held.start, offset: 0 };
+        }
+        if seqs.start - self.cursor.seq > WALK_MAX {
+            let offset = blobs.offset_of(run.blob, (seqs.start - held.start) as usize, run.count)?;
+            self.cursor = Cursor { run_start: held.start, seq: seqs.start, offset };
+            data = blobs.load(run.blob, log, limit.wait)?;
         }
         let skip = |offset, _| offset + Message::first_of(&data[offset..]).as_bytes().len();
         let offset = (self.cursor.seq..seqs.start).fold(self.cursor.offset, skip);
