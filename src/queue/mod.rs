@@ -1,6 +1,7 @@
 //! A queue: which of its messages are ready, who gets them, and when they expire, die or come back. The store has
 //! the messages. Which ones a channel holds is that channel's business, and it settles them all in the end.
 
+mod agenda;
 mod browse;
 mod commands;
 mod consumers;

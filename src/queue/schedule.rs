@@ -1,12 +1,12 @@
 //! Messages that wait for a time, in any number and in bounded memory.
 //!
 //! A message goes to the end of the lane whose fixed wait is a little less than its own, so each lane is in order of
-//! time and only its head needs watching. Once that wait is over, the message's place goes into a heap for the
-//! rest. If the heap is crowded it moves to a lane with a shorter wait instead, at most a sixteenth of the last.
+//! time and only its head needs watching. Once that wait is over, the message's place goes into the agenda for the
+//! rest. If the agenda is crowded it moves to a lane with a shorter wait instead, at most a sixteenth of the last.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet};
 
+use super::agenda::Agenda;
 use super::context::Lanes;
 use super::{Context, FIRST_SCHEDULE_LANE, Step};
 use crate::base::{LaneNumber, Seq, Time};
@@ -18,8 +18,8 @@ use crate::store::{Full, LaneId, Store};
 const LEAD_MS: u64 = 30;
 /// Lanes for each doubling of the wait.
 const STEPS: u64 = 16;
-/// The heap takes this many spans, and as many again that are about to be due.
-const HEAP_SPANS: usize = 1 << 16;
+/// The agenda takes this many spans, and as many again that are about to be due.
+const AGENDA_SPANS: usize = 1 << 16;
 /// More than a batch has messages.
 const TICKETS_A_BATCH: u64 = 1 << 16;
 
@@ -84,21 +84,18 @@ impl Pending {
 #[derive(Clone, Copy)]
 struct Shelf {
     lane: LaneId,
-    /// Messages before this one are in the heap, or have left.
+    /// Messages before this one are in the agenda, or have left.
     cursor: Seq,
     /// Whether it is in `looks`.
     watched: bool,
 }
-
-/// When a span is due, its ticket, and where it is.
-type Held = (Time, u64, LaneNumber, Seq, Seq);
 
 #[derive(Default)]
 pub struct Schedule {
     shelves: BTreeMap<LaneNumber, Shelf>,
     /// When to look at the cursor of each lane that has messages there.
     looks: BTreeSet<(Time, LaneNumber)>,
-    heap: BinaryHeap<Reverse<Held>>,
+    agenda: Agenda,
     len: u64,
     tickets: u64,
 }
@@ -109,7 +106,7 @@ impl Schedule {
     }
 
     pub fn is_crowded(&self) -> bool {
-        self.heap.len() >= HEAP_SPANS
+        self.agenda.spans() >= AGENDA_SPANS
     }
 
     /// The first ticket of a new batch. Messages that are due together leave in the order of their tickets, whichever
@@ -150,39 +147,34 @@ impl Schedule {
         self.hold_with_ticket(span, due, 0);
     }
 
-    fn hold_with_ticket(&mut self, Span { lane, seqs }: Span, due: Time, ticket: u64) {
-        self.len += seqs.end - seqs.start;
-        self.heap.extend((!seqs.is_empty()).then_some(Reverse((due, ticket, lane, seqs.start, seqs.end))));
+    fn hold_with_ticket(&mut self, span: Span, due: Time, ticket: u64) {
+        if span.count() > 0 {
+            self.len += span.count();
+            self.agenda.push(span, due, ticket);
+        }
     }
 
     fn next_look(&self) -> Time {
         self.looks.first().map_or(Time::NEVER, |(at, _)| *at)
     }
 
-    fn next_in_heap(&self) -> Time {
-        self.heap.peek().map_or(Time::NEVER, |Reverse((due, ..))| *due)
-    }
-
     /// When there is something to do next.
     #[inline]
     pub fn next_due(&self) -> Time {
-        self.next_look().min(self.next_in_heap())
+        self.next_look().min(self.agenda.next_due())
     }
 
     /// A lane that is overdue for a look may hold earlier messages, so it holds back the later ones.
     pub fn pop_due(&mut self, now: Time) -> Option<Span> {
         let until = now.min(self.next_look().plus_ms(LEAD_MS - 1));
-        let Reverse((_, _, lane, start, end)) = *self.heap.peek().filter(|Reverse((due, ..))| *due <= until)?;
-        self.heap.pop();
-        self.len -= end - start;
-        Some(Span { lane, seqs: start..end })
+        self.agenda.pop(until).inspect(|span| self.len -= span.count())
     }
 
     /// Moves on the messages whose wait in a lane is over. A cold lane holds up no other. A queue that is behind
-    /// works off the heap first, so that it does not fill with messages that must wait anyway.
+    /// works off the agenda first, so that it does not fill with messages that must wait anyway.
     pub fn look_ahead(&mut self, lanes: Lanes, keeps_all: bool, cx: &mut Context) -> Step {
         let (mut outcome, mut again) = (Ok(()), Vec::new());
-        while self.next_look() <= cx.desk.now.min(self.next_in_heap()) {
+        while self.next_look() <= cx.desk.now.min(self.agenda.next_due()) {
             let Some((at, number)) = self.looks.pop_first() else { break };
             match self.look(number, lanes, keeps_all, cx) {
                 Ok(Some(next)) => drop(self.looks.insert((next, number))),
@@ -204,7 +196,7 @@ impl Schedule {
     fn look(&mut self, number: LaneNumber, lanes: Lanes, keeps_all: bool, cx: &mut Context) -> Step<Option<Time>> {
         let (Shelf { lane, cursor, .. }, now) = (self.shelves[&number], cx.desk.now);
         let Some(seqs) = cx.store.live(lane).first_within(cursor..Seq::MAX) else { return Ok(None) };
-        if self.heap.len() >= 2 * HEAP_SPANS {
+        if self.agenda.spans() >= 2 * AGENDA_SPANS {
             return Ok(Some(now.plus_ms(1)));
         }
         let batch = cx.read(lane, seqs.clone(), usize::MAX)?;
@@ -242,7 +234,7 @@ impl Schedule {
 
     /// Gives up every message, and says which they were.
     pub fn clear(&mut self, store: &Store) -> Vec<Span> {
-        let held = self.heap.drain().map(|Reverse((_, _, lane, start, end))| Span { lane, seqs: start..end });
+        let held = std::mem::take(&mut self.agenda).into_spans();
         let shelved =
             self.shelves.iter().map(|(&lane, shelf)| Span { lane, seqs: shelf.cursor..store.next(shelf.lane) });
         self.len = 0;

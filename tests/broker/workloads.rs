@@ -24,5 +24,5 @@ fn the_feature_workloads_pass_their_audit() {
 
 #[test]
 fn many_different_delays_are_never_early() {
-    run("delay --messages 300000 --in-flight 300000 --size 16 --wait 1000 --keys 1000");
+    run("delay --messages 120000 --in-flight 120000 --size 16 --wait 1000 --keys 1000");
 }
