@@ -163,7 +163,7 @@ impl Client {
     fn settle(&mut self, tag: u64, how: Settlement, multiple: bool, ledger: &mut Ledger) {
         match how {
             Settlement::Ack => Method::BasicAck { tag, multiple },
-            Settlement::Requeue if tag % 2 == 0 => Method::BasicReject { tag, requeue: true },
+            Settlement::Requeue if tag.is_multiple_of(2) => Method::BasicReject { tag, requeue: true },
             _ => Method::BasicNack { tag, multiple, requeue: how == Settlement::Requeue },
         }
         .encode(1, &mut self.to_broker);

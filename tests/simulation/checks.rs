@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use leveret::base::Time;
 use leveret::topology::QueueType;
-use leveret::wire::{Properties, Table, Value};
+use leveret::wire::{Properties, Value};
 
 use crate::ledger::{CopyId, Ledger, Message, MessageId, SessionId, Status, body};
 use crate::plan::Role;
@@ -24,7 +24,7 @@ pub struct Delivery<'a> {
 
 impl Delivery<'_> {
     pub fn header(&self, name: &str) -> Option<Value<'_>> {
-        self.properties.headers.unwrap_or(Table::default()).get(name)
+        self.properties.headers.unwrap_or_default().get(name)
     }
 
     pub fn number(&self, name: &str) -> Option<u64> {

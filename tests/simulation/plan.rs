@@ -86,7 +86,7 @@ impl Queue {
     fn arguments(&self) -> TableBuf {
         let (kind, graveyard) = (self.kind.to_string(), format!("{}.dead", self.name));
         let number = |value: Option<u64>| value.map(|value| Value::I64(value as i64));
-        let text = |wanted: bool, text| wanted.then(|| Value::Text(str::as_bytes(text)));
+        let text = |wanted: bool, text| wanted.then_some(Value::Text(str::as_bytes(text)));
         let unlimited = (self.kind == QueueType::Quorum).then_some(Value::I64(-1));
         let all = [
             ("x-queue-type", text(true, &kind)),
