@@ -21,6 +21,7 @@ use super::replica::Replica;
 use super::sessions::Sessions;
 use super::shovel::Shovels;
 use crate::base::{ConnectionId, CoreId, Name, QueueId};
+use crate::cluster::Cluster;
 use crate::mail::Notice;
 use crate::runtime::{Cores, Monitor, Tls, Vitals};
 use crate::shard::Shard;
@@ -76,6 +77,7 @@ pub struct Broker {
     pub trends: Mutex<Trends>,
     pub sessions: Sessions,
     pub shovels: Shovels,
+    pub cluster: Option<Cluster>,
     pub(super) cores: Cores,
     pub(super) monitor: Monitor,
     pub(super) notices: Arc<Notices>,

@@ -16,5 +16,5 @@ pub fn files() -> Files {
 }
 
 pub fn node_name() -> String {
-    format!("leveret@{}", rustix::system::uname().nodename().to_string_lossy())
+    super::members::name_of(&rustix::system::uname().nodename().to_string_lossy())
 }

@@ -13,6 +13,7 @@ mod forms;
 mod host;
 mod link;
 mod listing;
+mod members;
 mod metrics;
 mod operator;
 mod passwords;
@@ -41,6 +42,7 @@ pub use self::fields::decode;
 pub use self::operator::OperatorSocket;
 pub use self::routes::{ROUTES, Route};
 pub use self::server::Stream;
+use crate::cluster::Cluster;
 use crate::runtime::{Cores, Monitor, Observer, Tls};
 use crate::topology::{Key, Topology};
 
@@ -51,6 +53,7 @@ const HELPERS_MAX: usize = 4;
 pub struct Setup {
     pub cores: Cores,
     pub monitor: Monitor,
+    pub cluster: Option<Cluster>,
     pub data_dir: PathBuf,
     pub tls: Option<Arc<Tls>>,
     /// All of the broker's, those for AMQP too.
@@ -90,11 +93,13 @@ impl Admin {
     }
 
     pub fn start(mut self, setup: Setup) -> anyhow::Result<Running> {
-        let Setup { cores, monitor, data_dir, tls, listeners, http, https, metrics, definitions } = setup;
+        let Setup { cores, monitor, cluster, data_dir, tls, listeners, http, https, metrics, definitions } = setup;
         let mut builder = tokio::runtime::Builder::new_current_thread();
         let runtime = builder.enable_all().max_blocking_threads(HELPERS_MAX).thread_name("admin-helper").build()?;
         let socket = OperatorSocket::in_directory(&data_dir)?;
-        let (node, started, notices) = (host::node_name(), Instant::now(), self.notices);
+        let view = cluster.as_ref().map(|cluster| runtime.block_on(cluster.view()));
+        let node = view.map_or_else(host::node_name, |view| members::name_of(&view.own_address));
+        let (started, notices) = (Instant::now(), self.notices);
         let (passwords, trends, sessions, shovels) = Default::default();
         let broker = Arc::new(Broker {
             node,
@@ -106,6 +111,7 @@ impl Admin {
             trends,
             sessions,
             shovels,
+            cluster,
             cores,
             monitor,
             notices,

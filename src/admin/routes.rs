@@ -11,7 +11,9 @@ use axum::http::{Method, StatusCode};
 use axum::routing::{MethodFilter, on};
 use axum::{Extension, Router};
 
-use super::api::{access, browse, connections, exchanges, health, messages, overview, policies, queues, shovels};
+use super::api::{
+    access, browse, cluster, connections, exchanges, health, messages, overview, policies, queues, shovels,
+};
 use super::auth::{Caller, Tag, refuse_other_sites};
 use super::broker::Broker;
 use super::call::{Call, Failure, Reply};
@@ -159,6 +161,10 @@ routes! {
         DELETE "global-parameters/{name}" policies::delete_global;
         PUT "operator-policies/{vhost}/{name}" policies::put[Operator];
         DELETE "operator-policies/{vhost}/{name}" policies::delete[Operator];
+
+        GET "cluster/status" cluster::status;
+        PUT "cluster/nodes/{address}" cluster::put_node;
+        DELETE "cluster/nodes/{address}" cluster::delete_node;
 
         PUT "vhosts/{name}" access::put_vhost;
         DELETE "vhosts/{name}" access::delete_vhost;

@@ -99,6 +99,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let setup = admin::Setup {
         cores: cores.clone(),
         monitor,
+        cluster: cluster.clone(),
         data_dir,
         tls: tls.clone(),
         listeners,

@@ -1,6 +1,7 @@
 //! A node's part in a cluster: the links to the other nodes, and the Raft groups, on one side thread. This is the only
 //! user of openraft. It orders entries and knows nothing of queues; the cores make and apply what is in them.
 
+mod address;
 mod dialing;
 mod failover;
 mod forming;
@@ -28,6 +29,7 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{LocalSet, spawn_local};
 
+pub use self::address::node_address;
 pub use self::greeting::{Credentials, LinkTls};
 pub use self::link::decode_frame;
 use self::node::Node;
@@ -114,15 +116,11 @@ impl Cluster {
         self.ask(|node| async move { node.view() }).await.unwrap_or_default()
     }
 
-    /// Adds, removes or replaces a node. The replicas follow by themselves.
-    pub async fn amend(&self, amendment: Amendment) -> Result<(), String> {
+    /// Adds, removes or replaces a node. The replicas follow by themselves. `None` if no majority answers in time.
+    pub async fn amend(&self, amendment: Amendment) -> Option<Result<(), String>> {
         let write =
             |node: Rc<Node>| async move { tokio::time::timeout(AMENDMENT_TIMEOUT, node.amend(amendment)).await.ok() };
-        self.ask(write)
-            .await
-            .ok()
-            .flatten()
-            .unwrap_or_else(|| Err("this node reaches no majority of its cluster".into()))
+        self.ask(write).await.ok().flatten()
     }
 
     /// Gives the lead of every group to another node, and waits a few seconds at most.

@@ -11,6 +11,7 @@ use crate::shard::Shortage;
 #[derive(Clone, Debug, Default)]
 pub struct View {
     pub own: NodeId,
+    pub own_address: String,
     /// In the order of their addresses.
     pub nodes: Vec<NodeView>,
     pub topology: GroupView,
@@ -23,6 +24,8 @@ pub struct NodeView {
     pub address: String,
     /// `None` until a node has come to the address.
     pub id: Option<NodeId>,
+    /// The node whose place the one that comes will take.
+    pub replaces: Option<NodeId>,
     /// It is this node, or linked with it.
     pub is_reached: bool,
     pub shortage: Shortage,
@@ -35,6 +38,14 @@ pub struct GroupView {
     pub term: u64,
     /// The voters, and how many entries each lacks, if that is known.
     pub members: BTreeMap<NodeId, Option<u64>>,
+}
+
+impl View {
+    /// By the names that operators see.
+    pub fn all_groups(&self) -> impl Iterator<Item = (String, &GroupView)> {
+        let topology = (!self.topology.members.is_empty()).then(|| ("topology".to_owned(), &self.topology));
+        topology.into_iter().chain(self.groups.iter().map(|(slot, group)| (slot.to_string(), group)))
+    }
 }
 
 impl Node {
@@ -52,6 +63,7 @@ impl Node {
             NodeView {
                 address: address.clone(),
                 id: seat.node,
+                replaces: seat.replaces,
                 is_reached: shortage.is_some(),
                 shortage: shortage.unwrap_or_default(),
             }
@@ -67,6 +79,12 @@ impl Node {
             },
         };
         let groups = roster.founders.keys().map(|slot| (*slot, group(Group::Data(*slot)))).collect();
-        View { own: self.id, nodes: roster.seats.iter().map(node).collect(), topology: group(Group::Topology), groups }
+        View {
+            own: self.id,
+            own_address: self.address.clone(),
+            nodes: roster.seats.iter().map(node).collect(),
+            topology: group(Group::Topology),
+            groups,
+        }
     }
 }

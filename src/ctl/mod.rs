@@ -1,6 +1,7 @@
 //! `leveret ctl`: rabbitmqctl's verbs over the management API.
 
 mod api;
+mod cluster;
 mod output;
 mod run;
 mod verbs;

@@ -24,7 +24,7 @@ pub struct Session {
 }
 
 /// What a verb prints.
-type Outcome = Result<String, Error>;
+pub type Outcome = Result<String, Error>;
 
 const RETRY: Duration = Duration::from_millis(100);
 const POLICY_COLUMNS: &str = "vhost name pattern apply-to definition priority";
@@ -41,7 +41,7 @@ const OPTIONAL_COLUMNS: [&str; 9] = [
     "due_at",
 ];
 
-fn path(parts: &[&str]) -> String {
+pub fn path(parts: &[&str]) -> String {
     let escape = |(at, part): (usize, &&str)| {
         if at == 0 { (*part).to_owned() } else { utf8_percent_encode(part, NON_ALPHANUMERIC).to_string() }
     };
@@ -66,6 +66,7 @@ impl Session {
         let vhost = self.vhost.as_deref().unwrap_or("/");
         match verb {
             Verb::Status => self.status().await,
+            Verb::Cluster(verb) => self.run_cluster(verb).await,
             Verb::Ping => self.ping(Duration::ZERO).await,
             Verb::AwaitStartup => self.ping(self.api.timeout).await,
             Verb::CheckAlarms => self.get(&["health/checks/alarms"]).await.map(|_| String::new()),
@@ -238,7 +239,7 @@ impl Session {
     }
 
     /// The first part is taken as it is, and the others are escaped.
-    async fn get(&self, parts: &[&str]) -> Result<Value, Error> {
+    pub(super) async fn get(&self, parts: &[&str]) -> Result<Value, Error> {
         self.api.send(Method::GET, &path(parts), Vec::new(), None).await
     }
 
@@ -266,7 +267,7 @@ impl Session {
         self.show(&self.rows(parts).await?, asked, usual)
     }
 
-    fn show(&self, rows: &[Value], Columns { columns }: Columns, usual: &str) -> Outcome {
+    pub(super) fn show(&self, rows: &[Value], Columns { columns }: Columns, usual: &str) -> Outcome {
         let asked: Vec<_> = columns.iter().flat_map(|column| column.split(',')).collect();
         let is_known =
             |column: &str| OPTIONAL_COLUMNS.contains(&column) || rows.iter().any(|row| field(row, column).is_some());

@@ -42,7 +42,6 @@ pub struct RedriveArgs {
 #[command(rename_all = "snake_case")]
 pub enum Verb {
     /// Show the node, its listeners, its totals and its alarms
-    #[command(alias = "cluster_status")]
     Status,
     /// Succeed if every core answers
     Ping,
@@ -51,6 +50,8 @@ pub enum Verb {
     /// Succeed if no alarm blocks publishers
     #[command(alias = "check_local_alarms")]
     CheckAlarms,
+    #[command(flatten)]
+    Cluster(super::cluster::ClusterVerb),
 
     /// List the queues of a virtual host
     ListQueues(Columns),

@@ -47,14 +47,10 @@ pub struct Vitals {
 
 impl Vitals {
     pub fn alarms(&self) -> Vec<&'static str> {
-        [(self.memory_alarm, "memory"), (self.disk_alarm, "disk")]
-            .into_iter()
-            .filter(|it| it.0)
-            .map(|it| it.1)
-            .collect()
+        self.shortage().names()
     }
 
-    fn shortage(&self) -> Shortage {
+    pub fn shortage(&self) -> Shortage {
         Shortage { memory: self.memory_alarm, disk: self.disk_alarm }
     }
 

@@ -39,6 +39,12 @@ pub struct Shortage {
     pub disk: bool,
 }
 
+impl Shortage {
+    pub fn names(self) -> Vec<&'static str> {
+        [(self.memory, "memory"), (self.disk, "disk")].into_iter().filter(|it| it.0).map(|it| it.1).collect()
+    }
+}
+
 pub struct Shard {
     cx: Context,
     queues: Queues,

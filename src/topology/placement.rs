@@ -32,6 +32,10 @@ impl Home {
             Self::Group => None,
         }
     }
+
+    pub fn heir(self) -> Option<QueueId> {
+        if let Self::Leaving { heir, .. } = self { Some(heir) } else { None }
+    }
 }
 
 /// What a node asks of the shared topology. Its encoding is part of the format on disk.

@@ -87,7 +87,7 @@ fn reaches(tag: &str, route: &Route) -> bool {
     let is_under = |starts: &str| starts.split(' ').any(|start| route.path.starts_with(start));
     let reads = route.method == "GET";
     match route.path {
-        _ if is_under("user definitions global-parameters") || route.path.contains("permissions") => false,
+        _ if is_under("user cluster/ definitions global-parameters") || route.path.contains("permissions") => false,
         _ if is_under("nodes") => tag == "monitoring",
         _ if is_under("parameters") => tag == "policymaker",
         _ if is_under("policies") => reads || tag == "policymaker",
@@ -153,8 +153,9 @@ fn nothing_leaks_across_virtual_hosts_or_tags() {
 fn an_administrator_reaches_what_the_others_do_not() {
     let broker = managed().started();
     for (route, answer) in Tenant::new(&broker, "hidden").walk(&Http::guest(&broker)) {
-        // What is deleted first takes the rest with it, and no shovel runs here.
-        let may_miss = route.method == "DELETE" || ["shovel", "redrive"].iter().any(|it| route.path.contains(it));
+        // What is deleted first takes the rest with it, no shovel runs here, and the node is in no cluster.
+        let may_miss =
+            route.method == "DELETE" || ["shovel", "redrive", "cluster/nodes"].iter().any(|it| route.path.contains(it));
         assert!(
             answer.status < 300 || (may_miss && answer.status < 500),
             "{} {}: {answer:?}",

@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod browse;
+pub mod cluster;
 pub mod connections;
 pub mod exchanges;
 pub mod health;
