@@ -28,7 +28,9 @@ impl<'a> Listing<'a> {
         if let Some(filter) = call.query.get("name").filter(|filter| !filter.is_empty()) {
             let filter = if call.flag("use_regex") { filter.into() } else { fancy_regex::escape(filter) };
             let filter = Pattern::new(&format!("(?i){filter}"))?;
-            items.retain(|item| filter.matches(name(item)));
+            let verdicts: Vec<_> = items.iter().map(|item| filter.try_match(name(item))).collect::<Result<_, _>>()?;
+            let mut verdicts = verdicts.into_iter();
+            items.retain(|_| verdicts.next() == Some(true));
         }
         let sort = call.query.get("sort").map(String::as_str).filter(|field| !field.is_empty());
         let by_name = sort == Some("name") && items.iter().any(|item| !name(item).is_empty());

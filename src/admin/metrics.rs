@@ -15,7 +15,7 @@ use super::call::Reply;
 use super::host;
 use super::totals::{Backlog, Totals};
 use crate::base::COMPATIBLE_VERSION;
-use crate::stats::{Churn, CoreReport, Flow, Histogram, QueueReport};
+use crate::stats::{Churn, CoreReport, Flow, Histogram, QueueReport, Stats};
 use crate::topology::QueueDef;
 
 /// The name after `rabbitmq_global_messages_`, the help, and the counters that it sums.
@@ -88,19 +88,18 @@ impl Page {
         self.family(name, help, [("", value)]);
     }
 
-    /// The buckets end at 2 to each of `powers`, in the histogram's unit, of which `per_base_unit` make one.
-    fn histogram(
+    /// `ends` are in the histogram's unit, of which `per_base_unit` make one.
+    fn histogram<const BASE: u64>(
         &mut self,
         name: &str,
         help: &str,
-        of: &Histogram,
-        powers: impl Iterator<Item = usize>,
+        of: &Histogram<BASE>,
+        ends: impl IntoIterator<Item = u64>,
         per_base_unit: f64,
     ) {
         self.head(name, help, "histogram");
-        for power in powers {
-            let end = (1u64 << power) as f64 / per_base_unit;
-            self.line(format_args!("{name}_bucket{{le=\"{end}\"}} {}", of.count_up_to(power)));
+        for end in ends {
+            self.line(format_args!("{name}_bucket{{le=\"{}\"}} {}", end as f64 / per_base_unit, of.count_up_to(end)));
         }
         let (count, sum) = (of.count(), of.sum as f64 / per_base_unit);
         self.line(format_args!("{name}_bucket{{le=\"+Inf\"}} {count}\n{name}_sum {sum}\n{name}_count {count}"));
@@ -175,23 +174,20 @@ fn write_totals(page: &mut Page, cores: &[CoreReport]) {
         let total: u64 = parts.iter().map(|part| totals.flow.total(*part)).sum();
         page.family(&format!("rabbitmq_global_messages_{name}_total"), help, [(&protocol, total)]);
     }
-    let stats = &totals.stats;
-    page.histogram(
-        "rabbitmq_message_size_bytes",
-        "Sizes of published bodies",
-        &stats.message_bytes,
-        (6..=24).step_by(2),
-        1.0,
-    );
-    page.histogram("leveret_sync_duration_seconds", "How long syncs of the log took", &stats.sync_us, 5..=23, 1e6);
-    page.histogram(
-        "leveret_confirm_duration_seconds",
-        "From reading a publish to confirming it",
-        &stats.confirm_us,
-        3..=23,
-        1e6,
-    );
-    page.histogram("leveret_time_in_queue_seconds", "From entering a queue to delivery", &stats.queued_ms, 0..=26, 1e3);
+    write_histograms(page, &totals.stats);
+}
+
+fn write_histograms(page: &mut Page, stats: &Stats) {
+    // No body is larger than the last but one of these.
+    let sizes = [100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 50_000_000, 100_000_000];
+    page.histogram("rabbitmq_message_size_bytes", "Sizes of published bodies", &stats.message_bytes, sizes, 1.0);
+    for (name, help, histogram, powers, per_second) in [
+        ("sync_duration", "How long syncs of the log took", &stats.sync_us, 5..=23, 1e6),
+        ("confirm_duration", "From reading a publish to confirming it", &stats.confirm_us, 3..=23, 1e6),
+        ("time_in_queue", "From entering a queue to delivery", &stats.queued_ms, 0..=26, 1e3),
+    ] {
+        page.histogram(&format!("leveret_{name}_seconds"), help, histogram, powers.map(|power| 1 << power), per_second);
+    }
 }
 
 fn write_cores(page: &mut Page, cores: &[CoreReport]) {

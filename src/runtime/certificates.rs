@@ -9,9 +9,10 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ProtocolVersion, RootCertStore, ServerConfig, ServerConnection};
 use x509_cert::Certificate;
-use x509_cert::der::Decode;
+use x509_cert::der::{Decode, Encode};
 
 use crate::stats::TlsSession;
 
@@ -76,10 +77,17 @@ impl TlsFiles {
         let key = read_key(&self.key)?;
         let leaf = Certificate::from_der(&chain[0]).with_context(|| format!("{certificate} is malformed"))?;
         let expiry = SystemTime::UNIX_EPOCH + leaf.tbs_certificate().validity().not_after.to_unix_duration();
-        let config = |verifier| {
+        // rustls's own comparison cannot read the certificates of version 1 that `openssl x509 -req` makes.
+        let key = provider().key_provider.load_private_key(key).with_context(|| format!("cannot use {key_file}"))?;
+        let certified = leaf.tbs_certificate().subject_public_key_info().to_der()?;
+        ensure!(
+            key.public_key().is_none_or(|own| *own == *certified),
+            "{key_file} is not the key of the first certificate in {certificate}"
+        );
+        let resolver = Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain, key)));
+        let config = |verifier| -> anyhow::Result<_> {
             let config = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-            let config = config.with_client_cert_verifier(verifier).with_single_cert(chain.clone(), key.clone_key());
-            config.map(Arc::new).with_context(|| format!("cannot use {certificate} with {key_file}"))
+            Ok(Arc::new(config.with_client_cert_verifier(verifier).with_cert_resolver(resolver.clone())))
         };
         let verifier = match &self.client_ca {
             None => WebPkiClientVerifier::no_client_auth(),

@@ -15,7 +15,8 @@ pub struct Stats {
     pub churn: ChurnMeter,
     /// The microseconds spent working.
     pub busy: Meter<1>,
-    pub message_bytes: Histogram,
+    /// RabbitMQ's dashboard asks for decimal buckets by name.
+    pub message_bytes: Histogram<10>,
     pub sync_us: Histogram,
     pub confirm_us: Histogram,
     pub queued_ms: Histogram,

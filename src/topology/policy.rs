@@ -78,13 +78,15 @@ pub fn is_inert(key: &[u8]) -> bool {
 }
 
 impl Policy {
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self, vhost: &Vhost) -> Result<(), String> {
         let definition = self.definition.as_table();
         if definition.iter().next().is_none() {
             return Err("the definition is empty".to_owned());
         }
         let mut effective = definition.iter().filter(|(key, _)| !is_inert(key));
-        effective.try_for_each(|(key, value)| arguments::check_policy_entry(key, value))
+        effective.try_for_each(|(key, value)| arguments::check_policy_entry(key, value))?;
+        let mut names = vhost.queues().map(|def| &def.name).chain(vhost.exchanges().map(|def| &def.name));
+        names.try_for_each(|name| self.pattern.try_match(name).map(drop))
     }
 }
 

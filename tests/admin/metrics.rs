@@ -34,6 +34,7 @@ fn a_scrape_counts_what_has_happened() {
     for line in [
         "rabbitmq_connections 1",
         "rabbitmq_queues 2",
+        r#"rabbitmq_message_size_bytes_bucket{le="100"} 2"#,
         "rabbitmq_queue_messages_ready 1",
         "rabbitmq_queue_messages_unacked 1",
         r#"rabbitmq_global_messages_received_total{protocol="amqp091"} 2"#,

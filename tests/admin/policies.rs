@@ -80,7 +80,10 @@ fn the_newer_features_come_by_policy_too() {
 fn a_faulty_policy_is_refused_with_its_cause() {
     let broker = managed().started();
     let admin = Http::guest(&broker);
+    admin.put(&format!("queues/%2f/{}", "a".repeat(99)), json!({}));
+    assert_eq!(admin.status("GET", "queues?use_regex=true&name=((?!x)a%7C(?!y)a)*b"), 400);
     for (pattern, definition, cause) in [
+        ("((?!x)a|(?!y)a)*b", json!({ "max-length": 1 }), "backtracks too often"),
         ("(", json!({ "max-length": 1 }), "not a regular expression"),
         ("", json!({ "max-lenght": 1 }), "did you mean 'max-length'?"),
         ("", json!({ "max-length": -1 }), "invalid key 'max-length'"),

@@ -102,5 +102,8 @@ fn a_hangup_reloads_the_certificate_and_keeps_the_old_one_after_a_fault() {
 fn a_key_of_another_certificate_is_refused_at_the_start() {
     let mut broker = secured(&[]);
     std::fs::rename(broker.home().join("ann.key"), broker.home().join("server.key")).unwrap();
-    assert_contains(&broker.try_start().unwrap_err(), "cannot use server.pem with server.key");
+    assert_contains(
+        &broker.try_start().unwrap_err(),
+        "server.key is not the key of the first certificate in server.pem",
+    );
 }

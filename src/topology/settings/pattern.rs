@@ -78,10 +78,20 @@ impl Pattern {
     }
 
     pub fn matches(&self, name: &[u8]) -> bool {
+        self.verdict(name).unwrap_or(false)
+    }
+
+    /// For trying many names, where running out of steps on each would add up to a stall.
+    pub fn try_match(&self, name: &[u8]) -> Result<bool, String> {
+        let name_text = || String::from_utf8_lossy(name);
+        self.verdict(name).ok_or_else(|| format!("the pattern backtracks too often over the name '{}'", name_text()))
+    }
+
+    fn verdict(&self, name: &[u8]) -> Option<bool> {
         match &self.matcher {
-            Matcher::Everything => true,
-            Matcher::Nothing => false,
-            Matcher::Regex(regex) => regex.is_match(&*String::from_utf8_lossy(name)).unwrap_or(false),
+            Matcher::Everything => Some(true),
+            Matcher::Nothing => Some(false),
+            Matcher::Regex(regex) => regex.is_match(&*String::from_utf8_lossy(name)).ok(),
         }
     }
 }

@@ -64,7 +64,7 @@ impl Topology {
                 Setting::Vhost(Arc::new(VhostDef { usage: old.usage.clone(), ..VhostDef::clone(new) }))
             }
             (Setting::Policy(policy), _) => {
-                policy.check().map_err(|reason| Code::PreconditionFailed.because(reason))?;
+                policy.check(self.vhost(&policy.vhost)?).map_err(|reason| Code::PreconditionFailed.because(reason))?;
                 setting.clone()
             }
             _ => setting.clone(),
