@@ -103,7 +103,7 @@ fn choose_cluster(node: &Node) -> Option<(u128, bool)> {
 async fn enter(node: &Node, cluster: u128, is_founder: bool) {
     let (identity, (ticket, synced)) =
         (Identity { cluster: Some(cluster), is_founder, ..node.identity.borrow().clone() }, node.host.awaited_ticket());
-    node.host.keep(IDENTITY_BOOK, Notes::of(&identity), 0, ticket);
+    node.host.keep(IDENTITY_BOOK, Notes::of(&identity), None, ticket);
     synced.await;
     node.identity.replace(identity);
     node.gossip();

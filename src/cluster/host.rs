@@ -79,7 +79,7 @@ impl Host {
     }
 
     /// Appends notes to a book, and drops those before `keep_from`.
-    pub fn keep(&self, book: Book, Notes(mut notes): Notes, keep_from: Seq, ticket: Option<u64>) {
+    pub fn keep(&self, book: Book, Notes(mut notes): Notes, keep_from: Option<Seq>, ticket: Option<u64>) {
         match notes.finish() {
             Some(notes) => self.order(book.0.core(self.cores.count()), Order::Keep { book, notes, keep_from, ticket }),
             None => ticket.into_iter().for_each(|ticket| self.kept(ticket)),

@@ -97,13 +97,13 @@ pub struct Log {
 
 impl Log {
     fn write(&self, notes: impl IntoIterator<Item = Note>, ticket: Option<u64>) {
-        let (mut ledger, mut written, mut keep_from) = (self.ledger.borrow_mut(), Notes::default(), 0);
+        let (mut ledger, mut written, mut keep_from) = (self.ledger.borrow_mut(), Notes::default(), None);
         for note in notes {
             let (bytes, seq, is_base) = (written.push(&note), ledger.next_seq, matches!(note, Note::Base(_)));
             ledger.next_seq += 1;
             ledger.replay(note, seq, bytes);
             if is_base {
-                keep_from = ledger.entries.front().map_or(seq, |(_, seq, _)| *seq);
+                keep_from = Some(ledger.entries.front().map_or(seq, |(_, seq, _)| *seq));
             }
         }
         self.host.keep(self.group.book(), written, keep_from, ticket);

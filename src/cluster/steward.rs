@@ -19,8 +19,9 @@ const BUSY_PAUSE: Duration = Duration::from_millis(50);
 const IDLE_PAUSE: Duration = Duration::from_millis(250);
 /// After this long without an entry, the whole log is purged.
 const IDLE: Duration = Duration::from_secs(3);
-/// The log that is kept, and the most that a leader keeps for a follower that it can reach.
+/// The log that a purge leaves, the log that calls for one, and the most that a leader keeps for a follower that it can reach.
 const LOG_BYTES: usize = MIB;
+const PURGE_BYTES: usize = 6 * MIB;
 const LAGGING_LOG_BYTES: usize = 32 * MIB;
 /// A follower this few entries behind can vote or lead.
 const LAG_MAX: u64 = 64;
@@ -55,17 +56,21 @@ pub async fn tend(node: Rc<Node>, replica: Rc<Replica>) {
     }
 }
 
-/// A purge reaches only as far as the last snapshot, so it follows one round behind.
+/// A purge reaches only as far as the last snapshot.
 async fn shorten_log(node: &Node, replica: &Replica, metrics: &RaftMetrics<Types>, is_idle: bool) -> Option<()> {
     let (surplus, excess) = {
         let ledger = replica.machine.log.ledger.borrow();
+        ledger.index_beyond(if is_idle { 0 } else { PURGE_BYTES })?;
         (ledger.index_beyond(if is_idle { 0 } else { LOG_BYTES })?, ledger.index_beyond(LAGGING_LOG_BYTES))
     };
     let followers = metrics.replication.iter().flatten().filter(|(follower, _)| node.link(**follower).is_some());
     let everywhere = followers.map(|(_, matched)| matched.map(|it| it.index)).min().unwrap_or(Some(surplus));
     let upto = everywhere.max(excess)?.min(surplus);
-    if metrics.snapshot.map(|it| it.index) < metrics.last_applied.map(|it| it.index.min(upto)) {
+    let upto = upto.min(metrics.last_applied?.index);
+    if metrics.snapshot.is_none_or(|it| it.index < upto) {
         replica.raft.trigger().snapshot().await.ok()?;
+        let is_built = |now: &RaftMetrics<Types>| now.snapshot.is_some_and(|it| it.index >= upto);
+        replica.raft.wait(Some(STEP_TIMEOUT)).metrics(is_built, "a snapshot").await.ok()?;
     }
     replica.raft.trigger().purge_log(upto).await.ok()
 }

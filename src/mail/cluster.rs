@@ -76,11 +76,12 @@ pub struct Book(pub QueueId, pub LaneNumber);
 /// To a core. Those up to `Abandon` are carried out in order, and wait while the disk is full.
 #[derive(Debug)]
 pub enum Order {
-    /// Appends notes, and drops those before `keep_from`. A ticket is answered once they are synced.
+    /// Appends notes. With `keep_from` they vouch for the edits so far, and the notes before that are dropped. A ticket
+    /// is answered once they are synced.
     Keep {
         book: Book,
         notes: Batch,
-        keep_from: Seq,
+        keep_from: Option<Seq>,
         ticket: Option<u64>,
     },
     /// Committed edits, in their encoding. Those of a snapshot have no stamp, and a ticket.

@@ -112,7 +112,7 @@ impl Shard {
     pub fn next_turn(&mut self) -> Option<Time> {
         let has_mail = !self.tray(self.core()).is_empty() || self.has_cluster_work();
         let is_busy = has_mail || self.queues.has_runnable() || self.clients.has_stirred() || self.cx.store.is_busy();
-        (!is_busy).then(|| self.next_tick.min(self.queues.next_due()))
+        (!is_busy).then(|| self.next_tick.min(self.queues.next_due()).min(self.member.next_due()))
     }
 
     /// The mail for another core. What is left here is offered again after the next turn.

@@ -109,15 +109,15 @@ impl Store {
                 let Some(new) = batch.after(lane.next.saturating_sub(*first)) else { return Ok(()) };
                 self.skip_to(id, *first);
                 self.append_firmly(&[id], &new, true)?;
-                if let Some(draft) = &mut self.lanes[id.0 as usize].draft {
-                    draft.batches.pop_front_if(|(oldest, _)| oldest == first);
-                }
             }
             Step::Settle(seqs) => {
                 self.settle_firmly(id, seqs.clone());
                 self.skip_to(id, seqs.end);
             }
             Step::Delivered(end) => lane.delivered = lane.delivered.max(*end),
+        }
+        if let Lane { next, draft: Some(draft), .. } = &mut self.lanes[id.0 as usize] {
+            while draft.batches.pop_front_if(|(first, batch)| *first + u64::from(batch.count) <= *next).is_some() {}
         }
         Ok(())
     }

@@ -35,7 +35,8 @@ impl Shard {
     }
 
     /// `None` while a full disk keeps the lanes behind the log.
-    pub fn lane_ends(&self, slot: Slot) -> Option<Vec<LaneEnd>> {
+    pub fn lane_ends(&mut self, slot: Slot) -> Option<Vec<LaneEnd>> {
+        self.apply_backlog(slot).ok()?;
         self.member.chores.is_empty().then(|| self.cx.store.lane_ends(|queue| self.is_in_group(queue, slot)))
     }
 
@@ -69,6 +70,7 @@ impl Shard {
     /// This node is no replica of the group any more.
     pub(super) fn abandon(&mut self, slot: Slot) {
         self.follow(slot);
+        self.member.backlogs.remove(&slot);
         for LaneEnd { queue, .. } in self.cx.store.lane_ends(|queue| self.is_in_group(queue, slot)) {
             self.cx.store.remove_queue(queue);
             self.cx.store.note_removals();

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 
 use super::dispatch;
-use crate::base::{CoreId, NodeId, Slot};
+use crate::base::{CoreId, NodeId, Slot, Time};
 use crate::mail::Mail;
 use crate::mail::cluster::{Dispatch, SeenByNode, Stamp};
 use crate::shard::Shard;
@@ -13,6 +13,8 @@ use crate::topology::Home;
 
 /// Further edits wait and share an entry.
 const PROPOSALS_MAX: u64 = 2;
+/// How long edits that nobody waits for, which are mostly acks, wait for company.
+const UNAWAITED_MS: u64 = 10;
 
 pub struct Tenure {
     /// The last proposal, and the number of the last that is committed.
@@ -21,6 +23,8 @@ pub struct Tenure {
     edits: Vec<Edit>,
     seen: SeenByNode,
     seen_changed: bool,
+    /// When the edits are proposed at the latest.
+    due: Time,
     /// Each with the number of the proposal that it waits for.
     held: VecDeque<(u64, CoreId, Mail)>,
 }
@@ -28,6 +32,15 @@ pub struct Tenure {
 impl Tenure {
     fn has_news(&self) -> bool {
         self.seen_changed || !self.edits.is_empty()
+    }
+
+    fn may_propose(&self) -> bool {
+        self.proposed.number - self.committed < PROPOSALS_MAX
+    }
+
+    /// When it needs a turn without any input.
+    pub fn next_due(&self) -> Time {
+        if self.may_propose() { self.due } else { Time::NEVER }
     }
 
     /// For a publish that was taken before: whether some of it may have been refused.
@@ -46,7 +59,9 @@ impl Shard {
     pub(super) fn lead(&mut self, slot: Slot, tenure: u64, seen: SeenByNode) {
         self.follow(slot);
         let (proposed, edits, held) = (Stamp { tenure, number: 0 }, Vec::new(), VecDeque::new());
-        self.member.tenures.insert(slot, Tenure { proposed, committed: 0, edits, seen, seen_changed: false, held });
+        self.member
+            .tenures
+            .insert(slot, Tenure { proposed, committed: 0, edits, seen, seen_changed: false, due: Time::NEVER, held });
         let topology = &self.cx.desk.topology;
         let own = topology.keepers_where(|id| id.slot() == slot && topology.home(id) == Some(Home::Group));
         own.into_iter().for_each(|(def, is_holder)| self.open_queue(def, is_holder));
@@ -60,13 +75,14 @@ impl Shard {
         }
     }
 
-    /// Applies committed edits. After [`Full`] it can be called again.
+    /// Takes committed edits. After [`Full`] it can be called again.
     pub(super) fn apply_edits(&mut self, slot: Slot, encoded: &[u8], stamp: Option<Stamp>) -> Result<(), Full> {
-        let edits: Vec<Edit> = postcard::from_bytes(encoded).expect("a leader of this version wrote the edits");
-        let topology = &self.cx.desk.topology;
-        for edit in edits.iter().filter(|edit| !topology.has_lost(edit.queue)) {
-            self.member.strangers.extend(topology.home(edit.queue).is_none().then_some(edit.queue));
-            self.cx.store.apply(edit)?;
+        if stamp.is_none() {
+            self.apply_backlog(slot)?;
+        }
+        self.add_edits(slot, encoded)?;
+        if stamp.is_none() {
+            self.apply_backlog(slot)?;
         }
         let own = self.member.tenures.get_mut(&slot).zip(stamp).filter(|(own, it)| own.proposed.tenure == it.tenure);
         own.into_iter().for_each(|(tenure, stamp)| tenure.committed = stamp.number);
@@ -108,7 +124,12 @@ impl Shard {
     pub(in crate::shard) fn propose(&mut self) {
         self.collect_held();
         for (&slot, tenure) in &mut self.member.tenures {
-            if tenure.has_news() && tenure.proposed.number - tenure.committed < PROPOSALS_MAX {
+            if tenure.has_news() {
+                tenure.due = tenure.due.min(self.cx.desk.now.plus_ms(UNAWAITED_MS));
+            }
+            let is_awaited = tenure.held.back().is_some_and(|(number, ..)| *number > tenure.proposed.number);
+            if (is_awaited || tenure.due <= self.cx.desk.now) && tenure.may_propose() {
+                tenure.due = Time::NEVER;
                 let edits = postcard::to_stdvec(&std::mem::take(&mut tenure.edits)).expect("a vector takes any edits");
                 (tenure.proposed.number, tenure.seen_changed) = (tenure.proposed.number + 1, false);
                 dispatch(

@@ -1,6 +1,7 @@
 //! What a shard does besides when its node is in a cluster. Channels always write to the local core of a queue. If the
 //! queue runs elsewhere, a session there takes the mail to a guest on the core that runs it, which may be the same.
 
+mod backlog;
 mod council;
 mod export;
 mod groups;
@@ -13,6 +14,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use slab::Slab;
 
+use self::backlog::Backlog;
 use self::council::Council;
 pub use self::export::Export;
 use self::groups::Tenure;
@@ -20,7 +22,7 @@ use self::guests::Guests;
 use self::routing::Join;
 use self::session::{Route, Session};
 use super::Shard;
-use crate::base::{CoreId, NodeId, QueueId, Slot};
+use crate::base::{CoreId, NodeId, QueueId, Slot, Time};
 use crate::mail::cluster::{Body, Dispatch, Letter, Order};
 use crate::mail::{Desk, Notice};
 use crate::queue::Role;
@@ -44,6 +46,7 @@ pub struct Member {
     guests: Guests,
     /// The groups that this core leads.
     tenures: BTreeMap<Slot, Tenure>,
+    backlogs: BTreeMap<Slot, Backlog>,
     wanted: BTreeSet<Slot>,
     /// Queues that have had edits and that this node's topology does not know yet.
     strangers: BTreeSet<QueueId>,
@@ -86,6 +89,10 @@ fn dispatch(dispatch: Dispatch, desk: &mut Desk) {
 }
 
 impl Member {
+    pub fn next_due(&self) -> Time {
+        self.tenures.values().map(Tenure::next_due).fold(Time::NEVER, Time::min)
+    }
+
     /// How many publishes and requests are unanswered.
     pub fn open_count(&self) -> usize {
         self.sessions.values().map(Session::open_count).sum::<usize>() + self.council.open_count()

@@ -52,16 +52,21 @@ impl Shard {
     fn do_chore(&mut self, chore: &Order) -> Result<Option<u64>, Full> {
         match *chore {
             Order::Keep { book: Book(queue, lane), ref notes, keep_from, ticket } => {
+                if keep_from.is_some() {
+                    self.apply_backlog(queue.slot())?;
+                }
                 let lane = self.cx.store.open_lane(queue, lane, true);
                 self.cx.store.append_notes(lane, notes)?;
-                self.cx.store.settle(lane, 0..keep_from);
+                self.cx.store.settle(lane, 0..keep_from.unwrap_or(0));
                 return Ok(ticket);
             }
             Order::Apply { slot, ref edits, stamp, ticket } => {
                 return self.apply_edits(slot, edits, stamp).map(|()| ticket);
             }
             Order::Enact { index, ref origin, ref motions } => self.enact(index, origin, motions)?,
-            Order::Lead { slot, tenure, ref seen } => self.lead(slot, tenure, seen.clone()),
+            Order::Lead { slot, tenure, ref seen } => {
+                self.apply_backlog(slot).map(|()| self.lead(slot, tenure, seen.clone()))?
+            }
             Order::Follow(slot) => self.follow(slot),
             Order::Abandon(slot) => self.abandon(slot),
             _ => unreachable!("other orders do not wait"),
