@@ -54,6 +54,7 @@ class Managed(Broker, ABC):
     """A broker that is started on first use, with a data directory of its own, and paused between uses."""
 
     stop_signal = signal.SIGTERM
+    pauses = True
 
     def __init__(self, name: str, port: int, cpus: Sequence[int], data: Path) -> None:
         super().__init__(name, f"amqp://guest:guest@127.0.0.1:{port}/%2f")
@@ -79,7 +80,8 @@ class Managed(Broker, ABC):
         try:
             yield
         finally:
-            self._signal(signal.SIGSTOP)
+            if self.pauses:
+                self._signal(signal.SIGSTOP)
 
     def spawn(
         self,
@@ -134,9 +136,12 @@ class Leveret(Managed):
         self._binary, self._cores = binary, cores
 
     def launch(self, directory: Path) -> int:
-        log = directory / "log"
-        command: list[str | Path] = [self._binary, "serve", "--data-dir", directory / "data"]
-        command += ["--cores", str(self._cores), "--cpus", cpu_list(self.cpus), "--amqp", f"127.0.0.1:{self.port}"]
+        return self.start_node(directory / "data", self.port, [], waits=True)
+
+    def start_node(self, data: Path, port: int, flags: Sequence[str | Path], waits: bool) -> int:
+        log = data.with_suffix(".log")
+        command: list[str | Path] = [self._binary, "serve", "--data-dir", data, "--http", "off", "--metrics", "off"]
+        command += ["--cores", str(self._cores), "--cpus", cpu_list(self.cpus), "--amqp", f"127.0.0.1:{port}", *flags]
         # The goals are for the default settings.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("LEVERET_")}
-        return self.spawn(command, self.port, log, lambda: b"listening on" in log.read_bytes(), environment)
+        return self.spawn(command, port, log, lambda: not waits or b"listening on" in log.read_bytes(), environment)

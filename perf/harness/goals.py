@@ -60,3 +60,6 @@ WORKLOADS = {
         Workload("get", RATE, {"": 4.1}, quick=("--messages=40000",)),
     ]
 }
+
+CLUSTER_GOALS = {"durable-1k": 10, "durable-sync": 3}
+"""Three nodes, times three nodes of RabbitMQ."""

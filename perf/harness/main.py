@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from . import machine, rabbitmq
 from .brokers import Broker, Failure, Leveret
+from .clusters import LeveretCluster, RabbitMQCluster
 from .goals import WORKLOADS
 from .measure import Bench, Results
 from .options import Options, parse
@@ -21,7 +22,8 @@ B = TypeVar("B", bound=Broker)
 def _peer(options: Options) -> Broker:
     if options.peer:
         return Broker("peer", options.peer, options.peer_pid)
-    return rabbitmq.RabbitMQ(rabbitmq.find(options.rabbitmq), options.port + 1, options.broker_cpus, options.data_dir)
+    place = rabbitmq.find(options.rabbitmq), options.port + 1, options.broker_cpus, options.data_dir
+    return RabbitMQCluster(options.nodes, *place) if options.nodes > 1 else rabbitmq.RabbitMQ(*place)
 
 
 def _measure(options: Options, binary: Path, results: Results, stack: ExitStack) -> None:
@@ -30,6 +32,8 @@ def _measure(options: Options, binary: Path, results: Results, stack: ExitStack)
         return broker
 
     def leveret(cores: int, cpus: list[int]) -> Leveret:
+        if options.nodes > 1:
+            return owned(LeveretCluster(options.nodes, binary, options.port, cpus, options.data_dir))
         return owned(Leveret(binary, cores, options.port, cpus, options.data_dir))
 
     bench = Bench(options, binary, results)

@@ -82,7 +82,7 @@ class Bench:
         for run in range(self.options.runs):
             for broker in brokers:
                 flags = [*workload.quick] if self.options.quick else []
-                if workload.synced and self.results.is_rabbitmq(broker.name):
+                if workload.synced and (self.options.nodes > 1 or self.results.is_rabbitmq(broker.name)):
                     flags.append("--queue-type=quorum")
                 with broker.awake(fresh=workload.metric is MEMORY and run > 0):
                     self._record(broker, "compare", 0, [workload.name, *flags])
@@ -120,7 +120,7 @@ class Bench:
             "--timeout=30",
             f"--threads={len(cpus)}",
         ]
-        flags += [f"--pid={broker.pid}"] if broker.pid else []
+        flags += [f"--pid={broker.pid}"] if broker.pid and self.options.nodes == 1 else []
         with tempfile.TemporaryDirectory() as histograms:
             command = pinned(cpus, [self.binary, "perf", *arguments, *flags, "--hgrm", histograms])
             # The environment keeps a password out of the list of processes.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .goals import WORKLOADS
+from .goals import CLUSTER_GOALS, WORKLOADS
 from .machine import ROOT
 
 SWEEPS = ("load", "cores")
@@ -17,6 +17,7 @@ SWEEPS = ("load", "cores")
 class Options:
     selected: list[str]
     quick: bool
+    nodes: int
     runs: int
     seconds: float
     only: str | None
@@ -48,6 +49,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--quick", action="store_true", help="one short run of each, with smaller backlogs")
     add("--runs", type=int, metavar="N", help="runs to take the median of (default: 3)")
     add("--seconds", type=float, metavar="S", help="length of a run (default: 4)")
+    add("--nodes", type=int, default=1, metavar="N", help="compare clusters of N nodes, on quorum queues")
     add("--only", choices=["leveret", "peer"], help="measure one side")
     peer = parser.add_mutually_exclusive_group().add_argument
     peer("--peer", metavar="URI", help="a running broker, in place of starting RabbitMQ")
@@ -79,12 +81,13 @@ def parse() -> Options:
         "generator_cpus": cpus[1:2] or cpus,
         "out": ROOT / "perf" / "results" / time.strftime("%Y%m%d-%H%M%S"),
     }
-    args.selected, args.data_dir = args.selected or [*WORKLOADS, *SWEEPS], args.data_dir.absolute()
+    everything = [*CLUSTER_GOALS] if args.nodes > 1 else [*WORKLOADS, *SWEEPS]
+    args.selected, args.data_dir = args.selected or everything, args.data_dir.absolute()
     options = Options(**vars(args) | {name: value for name, value in defaults.items() if vars(args)[name] is None})
-    if unknown := set(options.selected) - {*WORKLOADS, *SWEEPS}:
+    if unknown := set(options.selected) - set(everything):
         parser.error(f"no such workload: {', '.join(sorted(unknown))}")
-    if min(options.runs, options.seconds, *options.cores) <= 0:
-        parser.error("--runs, --seconds and --cores must be above 0")
+    if min(options.nodes, options.runs, options.seconds, *options.cores) <= 0:
+        parser.error("--nodes, --runs, --seconds and --cores must be above 0")
     if not {*options.broker_cpus, *options.generator_cpus} <= set(cpus):
         parser.error(f"the CPUs to choose from are {cpus}")
     if options.peer_pid and not options.peer:

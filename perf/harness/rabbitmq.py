@@ -45,36 +45,46 @@ class RabbitMQ(Managed):
         self._server = server
 
     def launch(self, directory: Path) -> int:
-        mapper_port = self.port + 2
-        environment = self._configure(directory, mapper_port)
+        mapper_port, environment = self.port + 2, self.environment(directory, self.port)
         # Left to itself, Erlang would start a port mapper that outlives the run.
         self.spawn(["epmd"], mapper_port, directory / "epmd.log", lambda: is_listening(mapper_port), environment)
-        # Packages link the name to a wrapper that switches user or directory; the real script lies beside that.
-        script = self._server.resolve().with_name("rabbitmq-server")
-        self.spawn([script], self.port, directory / "server.log", lambda: is_listening(self.port), environment)
+        return self.start_node(directory, self.port)
+
+    def script(self, name: str) -> Path:
+        """Packages link the name to a wrapper that switches user or directory; the real script lies beside that."""
+        return self._server.resolve().with_name(name)
+
+    def node_name(self, port: int) -> str:
+        return f"perf{port}@localhost"
+
+    def start_node(self, home: Path, port: int) -> int:
+        directory, command = home / str(port), [self.script("rabbitmq-server")]
+        directory.mkdir()
+        config = f"listeners.tcp.only = 127.0.0.1:{port}\ndistribution.listener.interface = 127.0.0.1\n"
+        (directory / "node.conf").write_text(config)
+        (directory / "enabled_plugins").write_text("[].\n")
+        self.spawn(command, port, directory / "server.log", lambda: is_listening(port), self.environment(home, port))
         return int((directory / "pid").read_text())
 
-    def _configure(self, directory: Path, mapper_port: int) -> dict[str, str]:
-        config, plugins = directory / "node.conf", directory / "enabled_plugins"
-        config.write_text(f"listeners.tcp.only = 127.0.0.1:{self.port}\ndistribution.listener.interface = 127.0.0.1\n")
-        plugins.write_text("[].\n")
+    def environment(self, home: Path, port: int) -> dict[str, str]:
+        directory = home / str(port)
         settings = {
-            "NODENAME": "perf@localhost",
-            "DIST_PORT": self.port + 1,
-            "CONFIG_FILE": config,
+            "NODENAME": self.node_name(port),
+            "DIST_PORT": port + 1,
+            "CONFIG_FILE": directory / "node.conf",
             # A system-wide installation has these two, which would win over the rest.
             "CONF_ENV_FILE": directory / "absent.conf",
             "ADVANCED_CONFIG_FILE": directory / "absent.config",
-            "ENABLED_PLUGINS_FILE": plugins,
+            "ENABLED_PLUGINS_FILE": directory / "enabled_plugins",
             "MNESIA_BASE": directory / "data",
             "LOG_BASE": directory / "logs",
             "PID_FILE": directory / "pid",
         }
         return {f"RABBITMQ_{name}": str(value) for name, value in settings.items()} | {
             "PATH": f"{self._server.parent}:{os.environ['PATH']}",
-            "HOME": str(directory),
+            "HOME": str(home),
             "LANG": "C.UTF-8",
             "ERL_EPMD_ADDRESS": "127.0.0.1",
-            "ERL_EPMD_PORT": str(mapper_port),
+            "ERL_EPMD_PORT": str(self.port + 2),
             "ERL_CRASH_DUMP_SECONDS": "0",
         }

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .brokers import cpu_list
 from .charts import Axis, bars, figure, lines
-from .goals import BANDWIDTH, CPU, P50, P99, RATE, WORKLOADS, Metric, Row
+from .goals import CLUSTER_GOALS, BANDWIDTH, CPU, P50, P99, RATE, WORKLOADS, Metric, Row
 from .measure import CORES_WORKLOAD, LOAD_WORKLOAD, Results
 from .options import Options
 
@@ -59,7 +59,7 @@ class Report:
                     for side in self.results.products
                 ]
                 if any(rows):
-                    yield name, metric, goal, rows
+                    yield name, metric, CLUSTER_GOALS[name] if self.options.nodes > 1 else goal, rows
 
     def comparison(self) -> Iterator[str]:
         sides, table = list(self.results.products), []
@@ -132,6 +132,7 @@ class Report:
         facts = self.machine | {
             "broker CPUs": cpu_list(options.broker_cpus)
             + " (the peer was not pinned by this run)" * bool(options.peer),
+            "nodes": str(options.nodes),
             "generator CPUs": cpu_list(options.generator_cpus),
             "runs": f"the median of {options.runs}, {options.seconds:g} s each",
         }
