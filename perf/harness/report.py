@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .brokers import cpu_list
 from .charts import Axis, bars, figure, lines
-from .goals import CLUSTER_GOALS, BANDWIDTH, CPU, P50, P99, RATE, WORKLOADS, Metric, Row
+from .goals import BANDWIDTH, CLUSTER_GOALS, CPU, P50, P99, RATE, WORKLOADS, Metric, Row
 from .measure import CORES_WORKLOAD, LOAD_WORKLOAD, Results
 from .options import Options
 
