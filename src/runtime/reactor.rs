@@ -99,7 +99,7 @@ impl Reactor {
             self.had_input |= mailbox.has_mail();
             mailbox.receive().for_each(|mail| shard.receive_mail(peer, mail));
         }
-        self.had_input |= self.sockets.read(shard, began_us);
+        self.had_input |= self.sockets.read(shard, *clock, began_us);
         shard.finish_turn().unwrap_or_else(|failure| fail(failure));
 
         self.jobs.start(shard, began_us);

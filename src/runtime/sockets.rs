@@ -9,11 +9,11 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags};
 use smallvec::SmallVec;
 
-use super::Tls;
 use super::cores::Place;
 use super::recent::Recent;
 use super::socket::{self, Socket};
 use super::tls::Session;
+use super::{Clock, Tls};
 use crate::base::ConnectionId;
 use crate::base::limits::KIB;
 use crate::shard::Shard;
@@ -82,7 +82,7 @@ impl Peer {
         }
     }
 
-    fn read(&mut self, buffer: &mut [u8], plain: &mut Vec<u8>, shard: &mut Shard) -> io::Result<usize> {
+    fn read(&mut self, buffer: &mut [u8], plain: &mut Vec<u8>, shard: &mut Shard, clock: Clock) -> io::Result<usize> {
         let then = if buffer.is_empty() { Reading::Paused } else { Reading::Armed };
         let count = self.socket.receive(buffer, std::mem::replace(&mut self.reading, then) == Reading::Early)?;
         let mut bytes = &buffer[..count];
@@ -94,6 +94,8 @@ impl Peer {
             bytes = plain;
         }
         if !bytes.is_empty() {
+            // A delay counts from here, and these bytes may have been sent after the turn began.
+            shard.set_time(clock.now_us());
             shard.receive(self.id, bytes);
         }
         Ok(count)
@@ -171,7 +173,7 @@ impl Sockets {
     }
 
     /// Says whether anything came.
-    pub fn read(&mut self, shard: &mut Shard, now_us: u64) -> bool {
+    pub fn read(&mut self, shard: &mut Shard, clock: Clock, now_us: u64) -> bool {
         socket::take_woken(&mut self.tokens);
         for token in self.tokens.drain(..) {
             let Some(peer) = &mut self.peers[token] else { continue };
@@ -183,7 +185,7 @@ impl Sockets {
             let Some(index) = self.readable.pop_front_if(|_| spent_bytes < TURN_BYTES) else { break };
             let Some(peer) = self.peers[index].as_mut().filter(|it| it.is_listed()) else { continue };
             let buffer = &mut self.input[..shard.read_allowance(peer.id).min(READ_BYTES)];
-            match peer.read(buffer, &mut self.scratch, shard) {
+            match peer.read(buffer, &mut self.scratch, shard, clock) {
                 Ok(count) => {
                     spent_bytes += count + CALL_BYTES;
                     if count > 0 {

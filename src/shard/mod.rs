@@ -74,6 +74,11 @@ impl Shard {
         self.cx.start_turn();
     }
 
+    /// Moves the time on within a turn.
+    pub fn set_time(&mut self, now_us: u64) {
+        (self.cx.desk.now, self.cx.desk.now_us) = (Time(now_us / 1000), now_us);
+    }
+
     /// Does a bounded amount of the work that the inputs have brought. After an error nothing may leave the core.
     pub fn finish_turn(&mut self) -> Result<(), Failure> {
         if self.cx.desk.now >= self.next_tick {
