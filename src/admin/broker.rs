@@ -69,6 +69,7 @@ impl Notices {
 
 pub struct Broker {
     pub node: String,
+    pub usual_cluster_name: String,
     pub started: Instant,
     pub data_dir: PathBuf,
     pub listeners: Vec<Listener>,
@@ -102,7 +103,7 @@ impl Broker {
             Some(Setting::Parameter(parameter)) => serde_json::from_str(&parameter.json).ok(),
             _ => None,
         };
-        given.unwrap_or_else(|| self.node.clone())
+        given.unwrap_or_else(|| self.usual_cluster_name.clone())
     }
 
     /// Returns when the change is on disk and on every core.
@@ -174,7 +175,7 @@ impl Broker {
         self.ask_every_core(Shard::report).await
     }
 
-    /// Those of the queues that still exist.
+    /// Those of the queues that run on this node.
     pub async fn queues(
         &self,
         defs: Vec<Arc<QueueDef>>,
@@ -184,18 +185,27 @@ impl Broker {
         self.ask_each(placed, move |shard, (id, def)| Some((def, shard.queue_report(id, with_age)?))).await
     }
 
+    pub async fn queue_reports(
+        &self,
+        ids: Vec<QueueId>,
+        with_age: bool,
+    ) -> Result<Vec<(QueueId, QueueReport)>, Failure> {
+        let placed = ids.into_iter().map(|id| (id.core(self.cores()), id));
+        self.ask_each(placed, move |shard, id| Some((id, shard.queue_report(id, with_age)?))).await
+    }
+
     pub async fn connections(&self) -> Result<Vec<ConnectionReport>, Failure> {
         self.reports_of(self.ask_every_core(|shard| shard.connection_ids()).await?.concat()).await
     }
 
-    pub async fn consuming_from(&self, queue: QueueId) -> Result<Vec<ConnectionReport>, Failure> {
+    pub async fn consuming_from(&self, queue: QueueId) -> Result<Vec<ConnectionId>, Failure> {
         let mut ids = self.ask(queue.core(self.cores()), move |shard| shard.consumers_of(queue)).await?;
         ids.sort_unstable();
         ids.dedup();
-        self.reports_of(ids).await
+        Ok(ids)
     }
 
-    async fn reports_of(&self, ids: Vec<ConnectionId>) -> Result<Vec<ConnectionReport>, Failure> {
+    pub async fn reports_of(&self, ids: Vec<ConnectionId>) -> Result<Vec<ConnectionReport>, Failure> {
         self.ask_each(ids.into_iter().map(|id| (id.core, id)), |shard, id| shard.connection_report(id)).await
     }
 

@@ -21,6 +21,9 @@ use crate::{client, topology};
 /// A request that has passed its route's rule.
 pub struct Call {
     pub broker: Arc<Broker>,
+    pub route: &'static super::Route,
+    /// Another node has passed it on.
+    pub is_relayed: bool,
     pub caller: Caller,
     /// The decoded parts of the path, by their names in the route.
     pub path: BTreeMap<String, String>,

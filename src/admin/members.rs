@@ -3,8 +3,9 @@
 use serde_json::{Value, json};
 
 use super::broker::Broker;
-use crate::base::NodeId;
+use crate::base::{NodeId, QueueId};
 use crate::cluster::{GroupView, NodeView, View};
+use crate::topology::{Home, Topology};
 
 pub const NAME_PREFIX: &str = "leveret@";
 
@@ -13,13 +14,13 @@ pub fn name_of(address: &str) -> String {
     format!("{NAME_PREFIX}{address}")
 }
 
-pub struct Members {
+pub struct Members<'a> {
+    pub broker: &'a Broker,
     pub view: View,
-    own_name: String,
 }
 
-impl Members {
-    pub async fn of(broker: &Broker) -> Self {
+impl<'a> Members<'a> {
+    pub async fn of(broker: &'a Broker) -> Self {
         let view = match &broker.cluster {
             Some(cluster) => cluster.view().await,
             None => {
@@ -28,11 +29,11 @@ impl Members {
                 View { nodes: vec![own], ..View::default() }
             }
         };
-        Self { view, own_name: broker.node.clone() }
+        Self { broker, view }
     }
 
     pub fn name(&self, node: &NodeView) -> String {
-        if node.id == Some(self.view.own) { self.own_name.clone() } else { name_of(&node.address) }
+        if node.id == Some(self.view.own) { self.broker.node.clone() } else { name_of(&node.address) }
     }
 
     fn find(&self, id: NodeId) -> Option<&NodeView> {
@@ -46,6 +47,30 @@ impl Members {
 
     pub fn is_reached(&self, id: NodeId) -> bool {
         self.find(id).is_some_and(|node| node.is_reached)
+    }
+
+    /// The group that replicates a queue, once that has been started.
+    pub fn group_of(&self, topology: &Topology, queue: QueueId) -> Option<&GroupView> {
+        self.view.groups.get(&queue.slot()).filter(|_| topology.home(queue) == Some(Home::Group))
+    }
+
+    /// The node that should run a queue. `None` if its group has no leader.
+    pub fn host_of(&self, topology: &Topology, queue: QueueId) -> Option<NodeId> {
+        let Some(home) = topology.home(queue) else { return Some(self.view.own) };
+        home.node().or_else(|| self.group_of(topology, queue)?.leader)
+    }
+
+    /// The node that runs the shovels.
+    pub fn foreman(&self) -> Option<NodeId> {
+        if self.broker.cluster.is_some() { self.view.topology.leader } else { Some(self.view.own) }
+    }
+
+    /// Whether a group needs this node for its majority. A member counts once its leader has heard from it.
+    pub fn depends_on_own(&self, group: &GroupView) -> bool {
+        let stays =
+            |(id, lag): &(&NodeId, &Option<u64>)| **id != self.view.own && self.is_reached(**id) && lag.is_some();
+        group.members.contains_key(&self.view.own)
+            && 2 * group.members.iter().filter(stays).count() <= group.members.len()
     }
 
     /// The fields of a group, and of each queue in it.

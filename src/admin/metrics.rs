@@ -13,8 +13,10 @@ use axum::routing::get;
 use super::broker::Broker;
 use super::call::Reply;
 use super::host;
+use super::members::Members;
 use super::totals::{Backlog, Totals};
-use crate::base::COMPATIBLE_VERSION;
+use crate::base::{COMPATIBLE_VERSION, NodeId};
+use crate::cluster::GroupView;
 use crate::stats::{Churn, CoreReport, Flow, Histogram, QueueReport, Stats};
 use crate::topology::QueueDef;
 
@@ -128,6 +130,9 @@ async fn scrape(broker: Arc<Broker>, endpoint: Endpoint, query: Vec<(String, Str
         write_totals(&mut page, &cores);
         write_cores(&mut page, &cores);
         write_process(&mut page, &broker);
+        if broker.cluster.is_some() {
+            write_cluster(&mut page, &Members::of(&broker).await, &cores);
+        }
     }
     let vhosts: Vec<_> =
         query.iter().filter(|(option, _)| option == "vhost").map(|(_, name)| name.as_bytes()).collect();
@@ -217,6 +222,32 @@ fn write_process(page: &mut Page, broker: &Broker) {
     if let Some(expiry) = broker.tls.as_ref().and_then(|tls| tls.expiry().duration_since(UNIX_EPOCH).ok()) {
         page.single("leveret_certificate_expiry_timestamp_seconds", "When the certificate expires", expiry.as_secs());
     }
+}
+
+fn write_cluster(page: &mut Page, members: &Members<'_>, cores: &[CoreReport]) {
+    let (view, undeliverable) = (&members.view, Totals::of(cores).flow.total(Flow::Undeliverable));
+    let reached = view.nodes.iter().filter(|node| node.is_reached && node.id != Some(view.own)).count();
+    page.single("leveret_cluster_nodes", "Nodes of the cluster", view.nodes.len());
+    page.single("leveret_cluster_peers_reached", "Other nodes that this one is linked with", reached);
+    let unreached = view.nodes.iter().filter(|node| !node.is_reached).count();
+    page.single("rabbitmq_unreachable_cluster_peers_count", "Nodes that this one is not linked with", unreached);
+    let help = "Messages without confirms that were dropped because their queue could not be reached";
+    page.single("leveret_messages_undeliverable_total", help, undeliverable);
+    let groups: Vec<_> = view.all_groups().collect();
+    let mut family = |name, help, figure: &dyn Fn(&GroupView) -> u64| {
+        page.family(name, help, groups.iter().map(|(name, group)| (labels(&[("group", name)]), figure(group))));
+    };
+    family("leveret_group_has_leader", "1 while this node knows a leader of the group", &|it| {
+        it.leader.is_some().into()
+    });
+    family("leveret_group_is_leader", "1 while this node leads the group", &|it| (it.leader == Some(view.own)).into());
+    family("leveret_group_term", "The leader's term, which rises with each election", &|it| it.term);
+    let mut lags = Vec::new();
+    for (name, group) in groups.iter().filter(|(_, group)| group.leader == Some(view.own)) {
+        let series = |id: &NodeId| labels(&[("group", name), ("member", &members.name_by_id(*id))]);
+        lags.extend(group.members.iter().filter_map(|(id, lag)| Some((series(id), (*lag)?))));
+    }
+    page.family("leveret_group_lag_entries", "Entries that a member lacks, in the groups that this node leads", lags);
 }
 
 fn write_queues(page: &mut Page, queues: &[(Arc<QueueDef>, QueueReport)], endpoint: Endpoint) {

@@ -17,6 +17,7 @@ mod members;
 mod metrics;
 mod operator;
 mod passwords;
+mod peers;
 mod replica;
 mod routes;
 mod server;
@@ -98,11 +99,14 @@ impl Admin {
         let runtime = builder.enable_all().max_blocking_threads(HELPERS_MAX).thread_name("admin-helper").build()?;
         let socket = OperatorSocket::in_directory(&data_dir)?;
         let view = cluster.as_ref().map(|cluster| runtime.block_on(cluster.view()));
-        let node = view.map_or_else(host::node_name, |view| members::name_of(&view.own_address));
+        let node = view.as_ref().map_or_else(host::node_name, |view| members::name_of(&view.own_address));
+        let usual_cluster_name =
+            view.map_or_else(|| node.clone(), |view| format!("leveret-{:08x}", view.cluster as u32));
         let (started, notices) = (Instant::now(), self.notices);
         let (passwords, trends, sessions, shovels) = Default::default();
         let broker = Arc::new(Broker {
             node,
+            usual_cluster_name,
             started,
             data_dir,
             listeners,
@@ -116,6 +120,9 @@ impl Admin {
             monitor,
             notices,
         });
+        if let Some(cluster) = &broker.cluster {
+            runtime.spawn(peers::serve(broker.clone(), cluster.inquiries()));
+        }
         if let Some(path) = definitions {
             import_at_start(&runtime, &broker, &path).with_context(|| format!("cannot import {}", path.display()))?;
         }

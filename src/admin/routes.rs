@@ -31,7 +31,7 @@ pub struct Route {
     /// What follows `/api/`.
     pub path: &'static str,
     pub tag: Tag,
-    handler: fn(Call) -> Pin<Box<dyn Future<Output = Reply> + Send>>,
+    pub(super) handler: fn(Call) -> Pin<Box<dyn Future<Output = Reply> + Send>>,
 }
 
 macro_rules! routes {
@@ -113,13 +113,13 @@ routes! {
         GET "aliveness-test/{vhost}" messages::aliveness_test;
         GET "healthchecks/node" health::ok;
         GET "healthchecks/node/{node}" health::ok;
-        GET "health/checks/alarms" health::alarms;
-        GET "health/checks/local-alarms" health::alarms;
+        GET "health/checks/alarms" health::alarms[false];
+        GET "health/checks/local-alarms" health::alarms[true];
         GET "health/checks/virtual-hosts" health::ok;
         GET "health/checks/is-in-service" health::ok;
         GET "health/checks/ready-to-serve-clients" health::ok;
         GET "health/checks/metadata-store/initialized" health::ok;
-        GET "health/checks/node-is-quorum-critical" health::ok;
+        GET "health/checks/node-is-quorum-critical" health::quorum_critical;
         GET "health/checks/port-listener/{port}" health::port_listener;
         GET "health/checks/protocol-listener/{protocol}" health::protocol_listener;
         GET "health/checks/certificate-expiration/{within}/{unit}" health::certificate_expiration;
@@ -209,7 +209,7 @@ pub fn router(broker: Arc<Broker>) -> Router {
     ROUTES.iter().fold(console::router(), add).fallback(async || Failure::not_found()).with_state(broker)
 }
 
-async fn dispatch(route: &Route, broker: Arc<Broker>, peer: Peer, request: Request) -> Reply {
+async fn dispatch(route: &'static Route, broker: Arc<Broker>, peer: Peer, request: Request) -> Reply {
     let (mut head, body) = request.into_parts();
     refuse_other_sites(&head.method, &head.headers)?;
     let caller = Caller::log_in(&broker, peer, &head.headers).await?;
@@ -236,5 +236,5 @@ async fn dispatch(route: &Route, broker: Arc<Broker>, peer: Peer, request: Reque
     }
     let body = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, BODY_BYTES_MAX)).await;
     let body = body.map_err(|error| Failure::new(StatusCode::REQUEST_TIMEOUT, error))?.map_err(|_| too_large())?;
-    (route.handler)(Call { broker, caller, path, query, headers: head.headers, body }).await
+    (route.handler)(Call { broker, route, is_relayed: false, caller, path, query, headers: head.headers, body }).await
 }

@@ -1,9 +1,11 @@
 //! Sums over cores and over queues, which the overview and the metrics both show.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 
 use super::broker::Broker;
 use super::call::Failure;
+use super::members::Members;
 use crate::base::Name;
 use crate::stats::{Churn, ChurnReading, CoreReport, FlowReading, QueueReport, Stats};
 
@@ -38,6 +40,26 @@ impl Totals {
     }
 }
 
+/// A node's share of the overview.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Summary {
+    pub flow: FlowReading,
+    pub churn: ChurnReading,
+    /// Each with its protocol.
+    pub listeners: Vec<(String, SocketAddr)>,
+}
+
+impl Summary {
+    pub async fn of(broker: &Broker) -> Result<Self, Failure> {
+        let Totals { flow, churn, .. } = Totals::of(&broker.core_reports().await?);
+        Ok(Self {
+            flow,
+            churn,
+            listeners: broker.listeners.iter().map(|it| (it.protocol.into(), it.address)).collect(),
+        })
+    }
+}
+
 /// What some queues hold.
 #[derive(Default)]
 pub struct Backlog {
@@ -50,13 +72,13 @@ pub struct Backlog {
 }
 
 impl Backlog {
-    pub async fn of_vhosts(broker: &Broker, vhosts: &[Name]) -> Result<BTreeMap<Name, Self>, Failure> {
+    pub async fn of_vhosts(members: &Members<'_>, vhosts: &[Name]) -> Result<BTreeMap<Name, Self>, Failure> {
         let defs = {
-            let topology = broker.topology();
+            let topology = members.broker.topology();
             vhosts.iter().filter_map(|name| topology.vhost(name).ok()).flat_map(|it| it.queues()).cloned().collect()
         };
         let mut backlogs: BTreeMap<_, _> = vhosts.iter().map(|name| (name.clone(), Self::default())).collect();
-        for (def, report) in broker.queues(defs, false).await? {
+        for (def, report) in members.queues(defs, false).await? {
             backlogs.entry(def.vhost.clone()).or_default().add(&Self::from(&report));
         }
         Ok(backlogs)

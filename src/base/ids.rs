@@ -130,6 +130,11 @@ impl ConnectionId {
         1 << 31 | serial << 8 | u32::from(core.0)
     }
 
+    /// The node of one that is no guest.
+    pub fn node(self) -> NodeId {
+        NodeId(self.origin)
+    }
+
     pub fn is_guest(self) -> bool {
         self.origin >> 31 == 1
     }

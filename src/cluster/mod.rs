@@ -8,6 +8,7 @@ mod forming;
 mod gossip;
 mod greeting;
 mod host;
+mod inquiry;
 mod link;
 mod log;
 mod machine;
@@ -31,6 +32,7 @@ use tokio::task::{LocalSet, spawn_local};
 
 pub use self::address::node_address;
 pub use self::greeting::{Credentials, LinkTls};
+pub use self::inquiry::Inquiry;
 pub use self::link::decode_frame;
 use self::node::Node;
 pub use self::roster::Amendment;

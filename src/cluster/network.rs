@@ -23,6 +23,8 @@ pub enum Call {
     Raft(Group, Box<RaftCall>),
     /// For the leader of the topology.
     Write(Data),
+    /// For the admin thread.
+    Inquiry(Blob),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -42,6 +44,7 @@ impl Node {
     pub(super) async fn serve(self: Rc<Self>, call: Call) -> Result<Blob, String> {
         let (group, call) = match call {
             Call::Raft(group, call) => (group, *call),
+            Call::Inquiry(question) => return answer(self.answer_inquiry(question).await),
             Call::Write(data) => return answer(self.write_here(data).await),
         };
         let replica = self.replica(group).await.ok_or("the node has not joined yet")?;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
-use tokio::sync::{Notify, OnceCell};
+use tokio::sync::{Notify, OnceCell, mpsc};
 use tokio::task::spawn_local;
 
 use super::gossip::{Status, Told};
@@ -52,6 +52,7 @@ pub struct Node {
     pub told: RefCell<Told>,
     pub has_news: Notify,
     pub is_draining: Cell<bool>,
+    pub inquiries: OnceCell<mpsc::UnboundedSender<super::Inquiry>>,
     warnings: RefCell<BTreeSet<String>>,
 }
 
@@ -79,6 +80,7 @@ impl Node {
             told: RefCell::default(),
             has_news: Notify::new(),
             is_draining: Cell::new(false),
+            inquiries: OnceCell::new(),
             warnings: RefCell::default(),
         });
         let listener = listener.set_nonblocking(true).and_then(|()| listener.try_into());

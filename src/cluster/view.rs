@@ -10,6 +10,8 @@ use crate::shard::Shortage;
 
 #[derive(Clone, Debug, Default)]
 pub struct View {
+    /// Random, and the same on every node.
+    pub cluster: u128,
     pub own: NodeId,
     pub own_address: String,
     /// In the order of their addresses.
@@ -80,6 +82,7 @@ impl Node {
         };
         let groups = roster.founders.keys().map(|slot| (*slot, group(Group::Data(*slot)))).collect();
         View {
+            cluster: self.identity.borrow().cluster.unwrap_or_default(),
             own: self.id,
             own_address: self.address.clone(),
             nodes: roster.seats.iter().map(node).collect(),

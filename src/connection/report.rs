@@ -18,7 +18,7 @@ impl Connection {
             endpoints: self.login.endpoints.clone(),
             user: self.link.access.user().clone(),
             vhost: self.link.access.vhost().clone(),
-            mechanism: self.login.mechanism,
+            mechanism: self.login.mechanism.into(),
             client_properties: self.login.properties.clone(),
             connected_at: self.login.connected_at,
             state: match (self.blocked, self.alarm, self.outruns_queues()) {
@@ -26,7 +26,8 @@ impl Connection {
                 (_, Some(_), _) => "blocking",
                 (.., true) => "flow",
                 _ => "running",
-            },
+            }
+            .into(),
             frame_max: self.link.frame_max,
             channel_max: self.channel_max,
             heartbeat_seconds: (self.heartbeat_ms / 1000) as u16,

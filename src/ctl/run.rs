@@ -29,7 +29,8 @@ pub type Outcome = Result<String, Error>;
 const RETRY: Duration = Duration::from_millis(100);
 const POLICY_COLUMNS: &str = "vhost name pattern apply-to definition priority";
 /// Fields that are absent while they have no value.
-const OPTIONAL_COLUMNS: [&str; 9] = [
+const OPTIONAL_COLUMNS: [&str; 10] = [
+    "replica_lag",
     "policy",
     "operator_policy",
     "idle_since",
@@ -69,6 +70,10 @@ impl Session {
             Verb::Cluster(verb) => self.run_cluster(verb).await,
             Verb::Ping => self.ping(Duration::ZERO).await,
             Verb::AwaitStartup => self.ping(self.api.timeout).await,
+            Verb::CheckLocalAlarms => self.get(&["health/checks/local-alarms"]).await.map(|_| String::new()),
+            Verb::CheckIfNodeIsQuorumCritical => {
+                self.get(&["health/checks/node-is-quorum-critical"]).await.map(|_| String::new())
+            }
             Verb::CheckAlarms => self.get(&["health/checks/alarms"]).await.map(|_| String::new()),
 
             Verb::ListQueues(asked) => self.list(&["queues", vhost], asked, "name messages").await,
@@ -354,7 +359,9 @@ impl Session {
     }
 
     async fn status(&self) -> Outcome {
-        let (overview, node) = (self.get(&["overview"]).await?, self.get(&["nodes"]).await?[0].take());
+        let overview = self.get(&["overview"]).await?;
+        let node =
+            self.rows(&["nodes"]).await?.into_iter().find(|node| node["name"] == overview["node"]).unwrap_or_default();
         if self.json {
             return Ok(format!("{:#}\n", json!({ "overview": overview, "node": node })));
         }

@@ -48,8 +48,11 @@ pub enum Verb {
     /// Wait until the broker answers, for at most --timeout
     AwaitStartup,
     /// Succeed if no alarm blocks publishers
-    #[command(alias = "check_local_alarms")]
     CheckAlarms,
+    /// Succeed if this node has no alarm
+    CheckLocalAlarms,
+    /// Succeed if the cluster keeps every majority without this node
+    CheckIfNodeIsQuorumCritical,
     #[command(flatten)]
     Cluster(super::cluster::ClusterVerb),
 

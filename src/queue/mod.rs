@@ -180,6 +180,7 @@ impl Queue {
         let oldest = with_age.then(|| (0..self.lines.levels()).filter_map(head_time).min()).flatten();
         let quiet_since = self.flow.quiet_since().unwrap_or(self.last_used);
         QueueReport {
+            place: Some((cx.desk.node, cx.desk.core)),
             ready: self.lines.count(),
             unacked: self.unacked,
             scheduled: self.schedule.len(),

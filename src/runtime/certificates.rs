@@ -140,8 +140,13 @@ impl Tls {
             }
         };
         TlsSession {
-            protocol: if session.protocol_version() == Some(ProtocolVersion::TLSv1_2) { "tlsv1.2" } else { "tlsv1.3" },
-            cipher: session.negotiated_cipher_suite().and_then(|suite| suite.suite().as_str()).unwrap_or_default(),
+            protocol: if session.protocol_version() == Some(ProtocolVersion::TLSv1_2) { "tlsv1.2" } else { "tlsv1.3" }
+                .into(),
+            cipher: session
+                .negotiated_cipher_suite()
+                .and_then(|suite| suite.suite().as_str())
+                .unwrap_or_default()
+                .into(),
             issuer: leaf.map(|leaf| leaf.issuer().to_string()),
             login: login.map(|name| name.as_str().into()),
             subject,

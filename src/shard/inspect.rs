@@ -19,7 +19,10 @@ impl Shard {
             mail_waiting: self.mail_waiting() as u64,
             now: self.cx.desk.now,
             stats: self.cx.desk.stats.clone(),
-            queues: self.topology().queue_count(self.core()),
+            queues: match self.is_member {
+                true => self.topology().queues().filter(|def| self.hosts(def.id)).count() as u64,
+                false => self.topology().queue_count(self.core()),
+            },
             busy_us: busy.total(0usize),
             load: busy.per_second(0usize) / 1e6,
             consumers: self.queues.iter().map(|queue| u64::from(queue.consumer_count())).sum(),
@@ -35,7 +38,11 @@ impl Shard {
 
     /// The age of the oldest message may take a read.
     pub fn queue_report(&mut self, id: QueueId, with_age: bool) -> Option<QueueReport> {
-        self.queues.get(id).map(|queue| queue.report(with_age, &mut self.cx))
+        let mut report = self.queues.get(id)?.report(with_age, &mut self.cx);
+        if let Some(Some(active)) = &mut report.single_active {
+            active.channel.connection = self.behind_guest(active.channel.connection);
+        }
+        Some(report)
     }
 
     /// One turn of a browse. `None` if the queue is gone.
@@ -50,7 +57,8 @@ impl Shard {
 
     /// The connections that consume from a queue of this core.
     pub fn consumers_of(&self, id: QueueId) -> Vec<ConnectionId> {
-        self.queues.get(id).into_iter().flat_map(|queue| queue.consumer_ids()).map(|it| it.channel.connection).collect()
+        let consumers = self.queues.get(id).into_iter().flat_map(|queue| queue.consumer_ids());
+        consumers.map(|it| self.behind_guest(it.channel.connection)).collect()
     }
 
     pub fn connection_ids(&self) -> Vec<ConnectionId> {

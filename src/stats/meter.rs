@@ -124,7 +124,8 @@ impl<const N: usize> Meter<N> {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+#[serde(from = "Vec<(u64, f32)>", into = "Vec<(u64, f32)>")]
 pub struct Reading<const N: usize> {
     totals: [u64; N],
     rates: [f32; N],
@@ -137,6 +138,19 @@ impl<const N: usize> Reading<N> {
 
     pub fn per_second(&self, counter: impl Into<usize>) -> f64 {
         self.rates[counter.into()].into()
+    }
+}
+
+impl<const N: usize> From<Vec<(u64, f32)>> for Reading<N> {
+    fn from(pairs: Vec<(u64, f32)>) -> Self {
+        let pair = |at: usize| pairs.get(at).copied().unwrap_or_default();
+        Self { totals: std::array::from_fn(|at| pair(at).0), rates: std::array::from_fn(|at| pair(at).1) }
+    }
+}
+
+impl<const N: usize> From<Reading<N>> for Vec<(u64, f32)> {
+    fn from(reading: Reading<N>) -> Self {
+        reading.totals.into_iter().zip(reading.rates).collect()
     }
 }
 

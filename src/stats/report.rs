@@ -1,9 +1,12 @@
 //! The state of a core, a queue or a connection at one moment.
 
+use std::borrow::Cow;
 use std::net::SocketAddr;
 
+use serde::{Deserialize, Serialize};
+
 use super::{FlowReading, Reading, Stats};
-use crate::base::{ConnectionId, ConsumerId, Name, Time};
+use crate::base::{ConnectionId, ConsumerId, CoreId, Name, NodeId, Time};
 use crate::wire::TableBuf;
 
 #[derive(Clone, Debug, Default)]
@@ -20,8 +23,10 @@ pub struct CoreReport {
     pub publishers: u64,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct QueueReport {
+    /// Where it runs. `None` if it is down.
+    pub place: Option<(NodeId, CoreId)>,
     pub ready: u64,
     pub unacked: u64,
     pub scheduled: u64,
@@ -35,7 +40,7 @@ pub struct QueueReport {
 }
 
 /// The two ends of a client's socket.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Endpoints {
     pub peer: SocketAddr,
     pub local: SocketAddr,
@@ -49,26 +54,26 @@ impl Endpoints {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TlsSession {
-    pub protocol: &'static str,
-    pub cipher: &'static str,
+    pub protocol: Cow<'static, str>,
+    pub cipher: Cow<'static, str>,
     /// These three come from the client's certificate, if it showed one.
     pub subject: Option<String>,
     pub issuer: Option<String>,
     pub login: Option<Name>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ConnectionReport {
     pub id: ConnectionId,
     pub endpoints: Endpoints,
     pub user: Name,
     pub vhost: Name,
-    pub mechanism: &'static str,
+    pub mechanism: Cow<'static, str>,
     pub client_properties: TableBuf,
     pub connected_at: Time,
-    pub state: &'static str,
+    pub state: Cow<'static, str>,
     pub frame_max: u32,
     pub channel_max: u16,
     pub heartbeat_seconds: u16,
@@ -83,7 +88,7 @@ impl ConnectionReport {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ChannelReport {
     pub number: u16,
     pub serial: u32,
@@ -97,7 +102,7 @@ pub struct ChannelReport {
     pub consumers: Vec<ConsumerReport>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ConsumerReport {
     pub serial: u32,
     pub tag: Name,

@@ -11,6 +11,7 @@ use crate::base::limits::{CORES_MAX, GROUPS};
 use crate::base::{NodeId, QueueId, Slot};
 use crate::wire::{Error, TableBuf};
 
+const MIRRORING: &str = "ha-mode";
 const LOCATORS: [&str; 2] = ["x-queue-leader-locator", "x-queue-master-locator"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,6 +106,16 @@ impl Topology {
         }
     }
 
+    /// Whether a policy key has an effect because this is a cluster's topology.
+    pub fn places_by_key(&self, key: &[u8]) -> bool {
+        self.version > 0 && (key == MIRRORING.as_bytes() || LOCATORS.iter().any(|name| name.as_bytes()[2..] == *key))
+    }
+
+    /// The same of a queue's argument.
+    pub fn places_by_argument(&self, key: &[u8]) -> bool {
+        self.version > 0 && LOCATORS.iter().any(|name| name.as_bytes() == key)
+    }
+
     fn classic_policy(&self, def: &QueueDef) -> TableBuf {
         let policies = self.vhosts.get(&def.vhost).map(|vhost| vhost.queue_policies(&def.name, QueueType::Classic));
         policies.unwrap_or_default().definition()
@@ -119,7 +130,7 @@ impl Topology {
     }
 
     fn wants_replicas(&self, def: &QueueDef, is_holder: bool) -> bool {
-        let is_mirrored = || self.classic_policy(def).as_table().get("ha-mode").is_some();
+        let is_mirrored = || self.classic_policy(def).as_table().get(MIRRORING).is_some();
         def.is_stored() && (is_holder || self.queue_options(def).kind != QueueType::Classic || is_mirrored())
     }
 

@@ -48,7 +48,8 @@ pub enum ApplyTo {
     Streams,
 }
 
-/// Keys that RabbitMQ and its plugins know, and that change nothing here.
+/// Keys that RabbitMQ and its plugins know, and that change nothing on a lone node. A cluster places queues by
+/// three of them.
 const INERT_KEYS: [&str; 20] = [
     "dead-letter-strategy",
     "federation-upstream",

@@ -11,6 +11,7 @@ use super::queues;
 use crate::admin::call::{Call, Failure, Reply, json, json_bytes};
 use crate::admin::convert::{joined, moment, text};
 use crate::admin::fields::Fields;
+use crate::admin::members::Members;
 use crate::base::limits::MIB;
 use crate::base::{Name, QueueId, hasher, suggestion};
 use crate::message::death::Reason;
@@ -37,6 +38,13 @@ fn readable_queue(call: &Call) -> Result<Arc<QueueDef>, Failure> {
     Ok(def)
 }
 
+/// The answer of the node that runs the queue, if that is another one.
+async fn relay(call: &Call, queue: QueueId) -> Option<Reply> {
+    let members = Members::of(&call.broker).await;
+    let host = members.host_of(&call.broker.topology(), queue);
+    members.relay(call, host).await
+}
+
 /// Gives a job one turn on its queue's core, and says whether it is done.
 async fn take_turn<J: Send + 'static>(
     call: &Call,
@@ -46,7 +54,10 @@ async fn take_turn<J: Send + 'static>(
 ) -> Result<(J, bool), Failure> {
     let core = queue.core(call.broker.cores());
     let (progress, job) = call.broker.ask(core, move |shard| (turn(shard, queue, &mut job), job)).await?;
-    let progress = progress.ok_or_else(Failure::not_found)??;
+    let progress = progress.ok_or_else(|| match call.broker.topology().home(queue) {
+        Some(_) => Failure::unavailable("the queue is changing its leader"),
+        None => Failure::not_found(),
+    })??;
     if progress == Progress::Waiting {
         tokio::time::sleep(PAUSE).await;
     }
@@ -78,6 +89,9 @@ pub async fn messages(call: Call) -> Reply {
         return Err(format!("'count' may be at most {COUNT_MAX}").into());
     }
     let (queue, payloads) = (readable_queue(&call)?.id, Payloads::new(&options)?);
+    if let Some(reply) = relay(&call, queue).await {
+        return reply;
+    }
     let (mut browse, mut is_done) = (Browse::new(offset.unwrap_or(0), count), false);
     let (mut page, mut bytes) = (Vec::new(), 0);
     while !is_done && bytes < PAGE_BYTES_MAX {
@@ -113,6 +127,9 @@ pub async fn redrive(call: Call) -> Reply {
         return Err(Failure::new(StatusCode::BAD_REQUEST, "the options of a redrive go in a JSON body"));
     }
     let (selection, def) = (selection(&Fields::from_body(&call.body)?)?, readable_queue(&call)?);
+    if let Some(reply) = relay(&call, def.id).await {
+        return reply;
+    }
     let (mut redrive, mut is_done) = (Redrive::new(call.caller.identity.clone(), selection), false);
     while !is_done {
         (redrive, is_done) = take_turn(&call, def.id, redrive, Shard::redrive).await?;

@@ -23,7 +23,7 @@ fn queues_on(topology: &Topology, node: NodeId) -> Vec<String> {
     queues.iter().map(|(def, _)| def.resource().to_string()).collect()
 }
 
-fn write_node(members: &Members, node: &NodeView) -> Value {
+fn write_node(members: &Members<'_>, node: &NodeView) -> Value {
     let state = match node.id {
         None => "awaited",
         Some(_) if node.is_reached => "running",

@@ -6,21 +6,21 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::admin::auth::Tag;
-use crate::admin::broker::Broker;
 use crate::admin::call::{Call, Failure, Reply, done};
 use crate::admin::convert::{self, joined, text};
 use crate::admin::listing::{self, Listing};
+use crate::admin::members::Members;
 use crate::base::{ChannelId, ConsumerId, Name};
 use crate::stats::{ChannelReport, ConnectionReport, ConsumerReport, QueueReport};
 use crate::topology::QueueDef;
 
 /// The connections that the caller may see, of those that the path names.
-async fn find(call: &Call) -> Result<Vec<(String, ConnectionReport)>, Failure> {
+async fn find(call: &Call, members: &Members<'_>) -> Result<Vec<(String, ConnectionReport)>, Failure> {
     let (user, vhost, wanted) = (call.part("user"), call.part("name"), call.path.get("connection"));
     if let Some(vhost) = &vhost {
         super::overview::check_watchable(call, vhost)?;
     }
-    let found = call.broker.connections().await?.into_iter().filter(|it| {
+    let found = members.connections().await?.into_iter().filter(|it| {
         call.caller.may_watch_user(&it.user)
             && user.as_ref().is_none_or(|user| *user == it.user)
             && vhost.as_ref().is_none_or(|vhost| *vhost == it.vhost)
@@ -35,16 +35,17 @@ fn peer(connection: &ConnectionReport) -> Value {
     json!({ "peer_host": connection.endpoints.peer.ip().to_string(), "peer_port": connection.endpoints.peer.port() })
 }
 
-fn write(broker: &Broker, (name, it): &(String, ConnectionReport)) -> Value {
+fn write(members: &Members<'_>, (name, it): &(String, ConnectionReport)) -> Value {
     let (local, tls) = (it.endpoints.local, it.endpoints.tls.as_ref());
     let properties = convert::table(it.client_properties.as_table());
     let mut connection = json!({
-        "name": name, "node": broker.node, "core": it.id.core.0, "type": "network", "protocol": "AMQP 0-9-1",
+        "name": name, "node": members.name_by_id(it.id.node()), "core": it.id.core.0,
+        "type": "network", "protocol": "AMQP 0-9-1",
         "state": it.state, "user": text(&it.user), "vhost": text(&it.vhost), "auth_mechanism": it.mechanism,
         "host": local.ip().to_string(), "port": local.port(), "connected_at": it.connected_at.0,
         "channels": it.channels.len(), "channel_max": it.channel_max, "frame_max": it.frame_max,
         "timeout": it.heartbeat_seconds, "client_properties": properties,
-        "ssl": tls.is_some(), "ssl_protocol": tls.map(|tls| tls.protocol), "ssl_cipher": tls.map(|tls| tls.cipher),
+        "ssl": tls.is_some(), "ssl_protocol": tls.map(|tls| &tls.protocol), "ssl_cipher": tls.map(|tls| &tls.cipher),
         "peer_cert_subject": tls.map(|tls| &tls.subject), "peer_cert_issuer": tls.map(|tls| &tls.issuer),
     });
     if let Some(given) = properties.get("connection_name").filter(|name| name.is_string()) {
@@ -54,21 +55,24 @@ fn write(broker: &Broker, (name, it): &(String, ConnectionReport)) -> Value {
 }
 
 pub async fn list(call: Call) -> Reply {
-    let mut found = find(&call).await?;
-    Listing::narrow(&call, &mut found, |it| it.0.as_bytes())?.finish(&found, |it| write(&call.broker, it))
+    let members = Members::of(&call.broker).await;
+    let mut found = find(&call, &members).await?;
+    Listing::narrow(&call, &mut found, |it| it.0.as_bytes())?.finish(&found, |it| write(&members, it))
 }
 
 pub async fn get(call: Call) -> Reply {
-    listing::one(&call, find(&call).await?.first().map(|it| write(&call.broker, it)))
+    let members = Members::of(&call.broker).await;
+    listing::one(&call, find(&call, &members).await?.first().map(|it| write(&members, it)))
 }
 
 pub async fn close(call: Call) -> Reply {
-    let found = find(&call).await?;
+    let members = Members::of(&call.broker).await;
+    let found = find(&call, &members).await?;
     if found.iter().any(|(_, it)| it.user != call.caller.identity.name()) {
         call.caller.require(Tag::Administrator)?;
     }
     let reason = call.headers.get("x-reason").map_or(&b"Closed via management plugin"[..], |reason| reason.as_bytes());
-    call.broker.close(found.iter().map(|(_, it)| it.id).collect(), reason.into()).await?;
+    members.close(found.iter().map(|(_, it)| it.id).collect(), reason.into()).await?;
     done()
 }
 
@@ -76,10 +80,10 @@ fn channel_name(connection: &ConnectionReport, channel: &ChannelReport) -> Strin
     format!("{} ({})", connection.name(), channel.number)
 }
 
-fn write_channel(broker: &Broker, connection: &ConnectionReport, it: &ChannelReport) -> Value {
+fn write_channel(members: &Members<'_>, connection: &ConnectionReport, it: &ChannelReport) -> Value {
     json!({
-        "name": channel_name(connection, it), "number": it.number, "node": broker.node, "state": "running",
-        "user": text(&connection.user), "vhost": text(&connection.vhost),
+        "name": channel_name(connection, it), "number": it.number, "node": members.name_by_id(connection.id.node()),
+        "state": "running", "user": text(&connection.user), "vhost": text(&connection.vhost),
         "connection_details": joined(json!({ "name": connection.name() }), peer(connection)),
         "confirm": it.confirm, "transactional": it.transactional, "consumer_count": it.consumers.len(),
         "prefetch_count": it.prefetch, "global_prefetch_count": it.global_prefetch,
@@ -93,18 +97,20 @@ fn channels(found: &[(String, ConnectionReport)]) -> impl Iterator<Item = (Strin
 }
 
 pub async fn list_channels(call: Call) -> Reply {
-    let found = find(&call).await?;
+    let members = Members::of(&call.broker).await;
+    let found = find(&call, &members).await?;
     let mut all: Vec<_> = channels(&found).collect();
-    Listing::narrow(&call, &mut all, |it| it.0.as_bytes())?.finish(&all, |it| write_channel(&call.broker, it.1, it.2))
+    Listing::narrow(&call, &mut all, |it| it.0.as_bytes())?.finish(&all, |it| write_channel(&members, it.1, it.2))
 }
 
 pub async fn get_channel(call: Call) -> Reply {
-    let found = find(&call).await?;
+    let members = Members::of(&call.broker).await;
+    let found = find(&call, &members).await?;
     let (_, connection, channel) =
         channels(&found).find(|it| it.0 == call.path["channel"]).ok_or_else(Failure::not_found)?;
     let consumers = channel.consumers.iter().map(|consumer| (connection, channel, consumer));
-    let details = json!({ "consumer_details": write_consumers(&call.broker, consumers.collect()).await? });
-    listing::one(&call, Some(joined(write_channel(&call.broker, connection, channel), details)))
+    let details = json!({ "consumer_details": write_consumers(&members, consumers.collect()).await? });
+    listing::one(&call, Some(joined(write_channel(&members, connection, channel), details)))
 }
 
 type Consumer<'a> = (&'a ConnectionReport, &'a ChannelReport, &'a ConsumerReport);
@@ -114,7 +120,11 @@ fn consumers(connections: &[ConnectionReport]) -> impl Iterator<Item = Consumer<
     channels.flat_map(|(it, channel)| channel.consumers.iter().map(move |consumer| (it, channel, consumer)))
 }
 
-fn write_consumer(broker: &Broker, (connection, channel, it): Consumer<'_>, queue: Option<&QueueReport>) -> Value {
+fn write_consumer(
+    members: &Members<'_>,
+    (connection, channel, it): Consumer<'_>,
+    queue: Option<&QueueReport>,
+) -> Value {
     let channel_id = ChannelId { connection: connection.id, number: channel.number, serial: channel.serial };
     let status = match queue.and_then(|queue| queue.single_active) {
         None => "up",
@@ -123,7 +133,7 @@ fn write_consumer(broker: &Broker, (connection, channel, it): Consumer<'_>, queu
     };
     let details = json!({
         "name": channel_name(connection, channel), "number": channel.number, "connection_name": connection.name(),
-        "node": broker.node, "user": text(&connection.user),
+        "node": members.name_by_id(connection.id.node()), "user": text(&connection.user),
     });
     json!({
         "consumer_tag": text(&it.tag), "queue": { "name": text(&it.queue), "vhost": text(&connection.vhost) },
@@ -134,32 +144,38 @@ fn write_consumer(broker: &Broker, (connection, channel, it): Consumer<'_>, queu
 }
 
 /// Only a queue knows which of its consumers is the active one.
-async fn write_consumers(broker: &Broker, consumers: Vec<Consumer<'_>>) -> Result<Vec<Value>, Failure> {
+async fn write_consumers(members: &Members<'_>, consumers: Vec<Consumer<'_>>) -> Result<Vec<Value>, Failure> {
     let place = |(connection, _, consumer): &Consumer<'_>| -> (Name, Name) {
         (connection.vhost.clone(), consumer.queue.clone())
     };
     let places: std::collections::BTreeSet<_> = consumers.iter().map(place).collect();
-    let defs = places.iter().filter_map(|(vhost, name)| broker.topology().vhost(vhost).ok()?.find_queue(name).cloned());
-    let queues = broker.queues(defs.collect(), false).await?;
+    let defs = places
+        .iter()
+        .filter_map(|(vhost, name)| members.broker.topology().vhost(vhost).ok()?.find_queue(name).cloned());
+    let queues = members.queues(defs.collect(), false).await?;
     let queues: BTreeMap<_, _> =
         queues.iter().map(|(def, report)| ((def.vhost.clone(), def.name.clone()), report)).collect();
-    Ok(consumers.iter().map(|it| write_consumer(broker, *it, queues.get(&place(it)).copied())).collect())
+    Ok(consumers.iter().map(|it| write_consumer(members, *it, queues.get(&place(it)).copied())).collect())
 }
 
 /// Consumers belong to their queue, so whoever may see that may see them.
 pub async fn list_consumers(call: Call) -> Reply {
+    let members = Members::of(&call.broker).await;
     let vhosts = call.vhost_names();
-    let mut connections = call.broker.connections().await?;
+    let mut connections = members.connections().await?;
     connections.retain(|it| vhosts.binary_search(&it.vhost).is_ok());
-    listing::list(&call, write_consumers(&call.broker, consumers(&connections).collect()).await?)
+    listing::list(&call, write_consumers(&members, consumers(&connections).collect()).await?)
 }
 
 pub async fn consumers_of(
-    broker: &Broker,
+    members: &Members<'_>,
     (def, report): &(Arc<QueueDef>, QueueReport),
 ) -> Result<Vec<Value>, Failure> {
-    let connections = if report.consumers == 0 { Vec::new() } else { broker.consuming_from(def.id).await? };
+    let connections = match report.place {
+        Some((node, _)) if report.consumers > 0 => members.consuming_from(def.id, node).await?,
+        _ => Vec::new(),
+    };
     let own =
         consumers(&connections).filter(|(connection, _, it)| it.queue == def.name && connection.vhost == def.vhost);
-    Ok(own.map(|consumer| write_consumer(broker, consumer, Some(report))).collect())
+    Ok(own.map(|consumer| write_consumer(members, consumer, Some(report))).collect())
 }

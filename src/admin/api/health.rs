@@ -7,7 +7,8 @@ use axum::response::IntoResponse;
 use serde_json::{Value, json};
 
 use crate::admin::call::{Call, Reply, json};
-use crate::admin::convert::joined;
+use crate::admin::convert::{joined, text};
+use crate::admin::members::Members;
 
 fn verdict(failure: Option<&str>, details: Value) -> Reply {
     let Some(reason) = failure else { return json(&joined(json!({ "status": "ok" }), details)) };
@@ -20,13 +21,32 @@ pub async fn ok(call: Call) -> Reply {
     verdict(call.broker.core_reports().await.err().map(|_| "a core does not answer"), Value::Null)
 }
 
-pub async fn alarms(call: Call) -> Reply {
-    let alarms = call.broker.vitals().alarms();
-    let alarms: Vec<_> = alarms.iter().map(|alarm| json!({ "node": call.broker.node, "resource": alarm })).collect();
+pub async fn alarms(call: Call, is_local: bool) -> Reply {
+    let (members, mut alarms) = (Members::of(&call.broker).await, Vec::new());
+    for node in members.view.nodes.iter().filter(|node| !is_local || node.id == Some(members.view.own)) {
+        alarms
+            .extend(node.shortage.names().iter().map(|alarm| json!({ "node": members.name(node), "resource": alarm })));
+    }
     match alarms.is_empty() {
         true => verdict(None, Value::Null),
         false => verdict(Some("There are alarms in effect in the cluster"), json!({ "alarms": alarms })),
     }
+}
+
+/// Fails if the topology or a replicated queue would have no majority without this node.
+pub async fn quorum_critical(call: Call) -> Reply {
+    let members = Members::of(&call.broker).await;
+    let topology = call.broker.topology();
+    let is_critical = |queue| members.group_of(&topology, queue).is_some_and(|group| members.depends_on_own(group));
+    let queues = topology.keepers_where(is_critical);
+    if members.view.nodes.len() == 1 || (queues.is_empty() && !members.depends_on_own(&members.view.topology)) {
+        return verdict(None, Value::Null);
+    }
+    let visible = queues.iter().filter(|(def, _)| call.caller.may_enter(&topology, &def.vhost));
+    let queues: Vec<_> =
+        visible.map(|(def, _)| json!({ "name": text(&def.name), "virtual_host": text(&def.vhost) })).collect();
+    let reason = "The topology or some queues would lose their majority if this node were shut down";
+    verdict(Some(reason), json!({ "queues": queues }))
 }
 
 pub async fn port_listener(call: Call) -> Reply {

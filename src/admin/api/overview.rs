@@ -9,9 +9,11 @@ use crate::admin::auth::Tag;
 use crate::admin::broker::Broker;
 use crate::admin::call::{Call, Failure, Reply, json};
 use crate::admin::convert::{self, joined, text};
-use crate::admin::totals::{Backlog, Totals};
+use crate::admin::members::Members;
+use crate::admin::totals::{Backlog, Summary, Totals};
 use crate::admin::{forms, host, listing};
-use crate::base::{COMPATIBLE_VERSION, Name};
+use crate::base::{COMPATIBLE_VERSION, Name, NodeId};
+use crate::cluster::NodeView;
 use crate::stats::{Churn, ChurnReading};
 use crate::topology::{ExchangeKind, Key};
 
@@ -69,7 +71,8 @@ pub fn check_watchable(call: &Call, vhost: &Name) -> Result<(), Failure> {
 
 pub async fn get(call: Call) -> Reply {
     let (broker, vhosts) = (&call.broker, watchable(&call));
-    let backlog = Backlog::sum(Backlog::of_vhosts(broker, &vhosts).await?.values());
+    let members = Members::of(broker).await;
+    let backlog = Backlog::sum(Backlog::of_vhosts(&members, &vhosts).await?.values());
     let exchanges = |name: &Name| broker.topology().vhost(name).map_or(0, |vhost| vhost.exchanges().len());
     let exchanges: usize = vhosts.iter().map(exchanges).sum();
     let [ready, unacked] =
@@ -88,11 +91,15 @@ pub async fn get(call: Call) -> Reply {
         "queue_totals": joined(write_backlog(&backlog), trends),
     });
     let (connections, channels, flow) = if call.caller.has(Tag::Monitoring) {
-        let totals = Totals::of(&broker.core_reports().await?);
-        overview = joined(overview, write_node_parts(broker, &totals));
+        let (summaries, mut totals) = (members.summaries().await?, Totals::default());
+        for (_, summary) in &summaries {
+            totals.flow += &summary.flow;
+            totals.churn += &summary.churn;
+        }
+        overview = joined(overview, write_node_parts(&members, &summaries, &totals));
         (totals.connections(), totals.channels(), totals.flow)
     } else {
-        let mut own = broker.connections().await?;
+        let mut own = members.connections().await?;
         own.retain(|it| call.caller.may_watch_user(&it.user));
         (own.len() as u64, own.iter().map(|it| it.channels.len() as u64).sum(), backlog.flow)
     };
@@ -104,31 +111,35 @@ pub async fn get(call: Call) -> Reply {
     listing::one(&call, Some(overview))
 }
 
-fn write_node_parts(broker: &Broker, totals: &Totals) -> Value {
-    let node = &broker.node;
-    let listeners = broker.listeners.iter().map(|it| {
+fn write_node_parts(members: &Members<'_>, summaries: &[(NodeId, Summary)], totals: &Totals) -> Value {
+    let all =
+        summaries.iter().flat_map(|(node, it)| it.listeners.iter().map(|it| (members.name_by_id(*node), &*it.0, it.1)));
+    let listeners = all.clone().map(|(node, protocol, address)| {
         json!({
-            "node": node, "protocol": it.protocol, "ip_address": it.address.ip().to_string(), "port": it.address.port(),
-            "tls": matches!(it.protocol, "amqp/ssl" | "https"), "socket_opts": {},
+            "node": node, "protocol": protocol, "ip_address": address.ip().to_string(), "port": address.port(),
+            "tls": matches!(protocol, "amqp/ssl" | "https"), "socket_opts": {},
         })
     });
-    let contexts = broker.listeners.iter().filter(|it| matches!(it.protocol, "http" | "https")).map(|it| {
-        let (ip, port) = (it.address.ip().to_string(), it.address.port().to_string());
+    let contexts = all.filter(|it| matches!(it.1, "http" | "https")).map(|(node, _, address)| {
+        let (ip, port) = (address.ip().to_string(), address.port().to_string());
         json!({ "node": node, "description": "leveret management", "path": "/", "ip": ip, "port": port })
     });
     json!({
-        "node": node, "statistics_db_event_queue": 0, "churn_rates": write_churn(&totals.churn),
+        "node": members.broker.node, "statistics_db_event_queue": 0, "churn_rates": write_churn(&totals.churn),
         "listeners": listeners.collect::<Vec<_>>(), "contexts": contexts.collect::<Vec<_>>(),
     })
 }
 
 async fn write_vhosts(broker: &Broker, names: &[Name]) -> Result<Vec<Value>, Failure> {
-    let backlogs = Backlog::of_vhosts(broker, names).await?;
+    let members = Members::of(broker).await;
+    let backlogs = Backlog::of_vhosts(&members, names).await?;
+    let state = |node: &NodeView| (members.name(node), if node.is_reached { "running" } else { "nodedown" });
+    let cluster_state: Value = members.view.nodes.iter().map(state).collect();
     let topology = broker.topology();
     let write = |(name, backlog): (&Name, &Backlog)| {
         let state = json!({
             "name": text(name), "tracing": topology.vhost(name).ok()?.def().tracing,
-            "cluster_state": { &broker.node: "running" }, "message_stats": convert::queue_message_stats(&backlog.flow),
+            "cluster_state": cluster_state, "message_stats": convert::queue_message_stats(&backlog.flow),
         });
         let settings = forms::write_setting(&topology, topology.setting(&Key::Vhost(name.clone()))?);
         Some(joined(joined(settings, state), write_backlog(backlog)))
@@ -145,7 +156,7 @@ pub async fn get_vhost(call: Call) -> Reply {
     listing::one(&call, write_vhosts(&call.broker, &[call.name("name")]).await?.pop())
 }
 
-async fn write_node(broker: &Broker) -> Result<Value, Failure> {
+pub async fn write_node(broker: &Broker) -> Result<Value, Failure> {
     let (reports, vitals, files) = (broker.core_reports().await?, broker.vitals(), host::files());
     let totals = Totals::of(&reports);
     let cores = reports.iter().enumerate().map(|(core, it)| {
@@ -177,22 +188,36 @@ fn write_memory(broker: &Broker) -> Value {
     json!({ "memory": { "strategy": "rss", "other_system": used, "total": { "rss": used, "allocated": used, "erlang": 0 } } })
 }
 
-fn check_node(call: &Call) -> Result<(), Failure> {
-    if call.path["node"] == call.broker.node { Ok(()) } else { Err(Failure::not_found()) }
+fn write_stopped(name: &str) -> Value {
+    json!({ "name": name, "type": "disc", "running": false })
+}
+
+fn find_node<'a>(call: &Call, members: &'a Members<'_>) -> Result<&'a NodeView, Failure> {
+    members.view.nodes.iter().find(|node| members.name(node) == call.path["node"]).ok_or_else(Failure::not_found)
 }
 
 pub async fn list_nodes(call: Call) -> Reply {
-    listing::list(&call, vec![write_node(&call.broker).await?])
+    let members = Members::of(&call.broker).await;
+    let mut running = members.descriptions().await?;
+    let write = |node: &NodeView| {
+        node.id.and_then(|id| running.remove(&id)).unwrap_or_else(|| write_stopped(&members.name(node)))
+    };
+    listing::list(&call, members.view.nodes.iter().map(write).collect())
 }
 
 pub async fn get_node(call: Call) -> Reply {
-    check_node(&call)?;
+    let members = Members::of(&call.broker).await;
+    let node = find_node(&call, &members)?;
+    if let Some(reply) = members.relay(&call, node.id).await {
+        return reply.or_else(|_| listing::one(&call, Some(write_stopped(&members.name(node)))));
+    }
     let memory = if call.flag("memory") { write_memory(&call.broker) } else { Value::Null };
     listing::one(&call, Some(joined(write_node(&call.broker).await?, memory)))
 }
 
 pub async fn get_memory(call: Call) -> Reply {
-    check_node(&call).and_then(|()| json(&write_memory(&call.broker)))
+    let members = Members::of(&call.broker).await;
+    members.relay(&call, find_node(&call, &members)?.id).await.unwrap_or_else(|| json(&write_memory(&call.broker)))
 }
 
 /// Tools ask for these before they use the feature.

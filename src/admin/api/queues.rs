@@ -5,35 +5,42 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{connections, policy_fields};
-use crate::admin::broker::Broker;
 use crate::admin::call::{Call, Failure, Reply, done, stored};
 use crate::admin::convert::{self, joined};
 use crate::admin::forms::{self, sorted};
 use crate::admin::link::check_fits;
 use crate::admin::listing::{self, Listing};
+use crate::admin::members::Members;
 use crate::stats::QueueReport;
-use crate::topology::{QueueDef, QueueOptions, QueueType, Topology, Vhost};
+use crate::topology::{Home, QueueDef, QueueOptions, QueueType, Topology, Vhost};
 use crate::wire::Method;
 
 fn write(
-    broker: &Broker,
+    members: &Members<'_>,
     topology: &Topology,
     (def, report): &(Arc<QueueDef>, QueueReport),
     with_rates: bool,
 ) -> Value {
     let kind = QueueOptions::of(def).map_or(QueueType::Classic, |options| options.kind);
     let applied = topology.vhost(&def.vhost).map(|vhost| vhost.queue_policies(&def.name, kind)).unwrap_or_default();
-    let node = &broker.node;
+    let node = &members.host_of(topology, def.id).map(|node| members.name_by_id(node));
     let mut queue = json!({
-        "type": kind, "exclusive": def.owner.is_some(), "node": node, "state": "running",
+        "type": kind, "exclusive": def.owner.is_some(), "node": node, "replicas": 1,
+        "state": if report.place.is_some() { "running" } else { "down" },
         "effective_policy_definition": convert::table(applied.definition().as_table()),
         "messages": report.ready + report.unacked, "messages_ready": report.ready,
         "messages_unacknowledged": report.unacked, "messages_scheduled": report.scheduled,
-        "consumers": report.consumers, "core": def.id.core(broker.cores()).0, "replicas": 1,
+        "consumers": report.consumers, "core": report.place.map(|(_, core)| core.0),
         "oldest_message_age_ms": report.oldest_age_ms,
     });
-    if kind != QueueType::Classic {
+    if topology.home(def.id) == Some(Home::Group) {
+        queue = joined(queue, members.write_group(members.group_of(topology, def.id).unwrap_or(&Default::default())));
+    } else if kind != QueueType::Classic {
         queue = joined(queue, json!({ "leader": node, "members": [node], "online": [node] }));
+    }
+    // A count of 0 would say that its messages are gone.
+    if let Some(fields) = queue.as_object_mut().filter(|_| report.place.is_none()) {
+        fields.retain(|field, _| !field.starts_with("messages") && field != "consumers");
     }
     if let Some(time) = report.idle_since {
         queue["idle_since"] = convert::moment(time);
@@ -54,16 +61,17 @@ pub async fn list(call: Call) -> Reply {
         sorted(call.vhosts(&topology).into_iter().flat_map(Vhost::queues), |def| (&def.vhost, &def.name))
     };
     let listing = Listing::narrow(&call, &mut defs, |def| &def.name)?;
-    let queues = call.broker.queues(defs, true).await?;
+    let members = Members::of(&call.broker).await;
+    let queues = members.queues(defs, true).await?;
     let (topology, with_rates) =
         (call.broker.topology(), !call.flag("disable_stats") && listing.needs("message_stats"));
-    listing.finish(&queues, |queue| write(&call.broker, &topology, queue, with_rates))
+    listing.finish(&queues, |queue| write(&members, &topology, queue, with_rates))
 }
 
 pub async fn get(call: Call) -> Reply {
-    let queue =
-        call.broker.queues(find(&call).into_iter().collect(), true).await?.pop().ok_or_else(Failure::not_found)?;
-    let consumers = connections::consumers_of(&call.broker, &queue).await?;
+    let members = Members::of(&call.broker).await;
+    let queue = members.queues(find(&call).into_iter().collect(), true).await?.pop().ok_or_else(Failure::not_found)?;
+    let consumers = connections::consumers_of(&members, &queue).await?;
     let tag =
         |wanted: &str, value: Value| consumers.iter().find(|it| it[wanted] == value).map(|it| &it["consumer_tag"]);
     let details = json!({
@@ -71,7 +79,7 @@ pub async fn get(call: Call) -> Reply {
         "single_active_consumer_tag": tag("activity_status", "single_active".into()),
         "consumer_details": consumers,
     });
-    listing::one(&call, Some(joined(write(&call.broker, &call.broker.topology(), &queue, true), details)))
+    listing::one(&call, Some(joined(write(&members, &call.broker.topology(), &queue, true), details)))
 }
 
 pub async fn put(call: Call) -> Reply {

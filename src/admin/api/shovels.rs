@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use crate::admin::call::{Call, Failure, Reply, done};
 use crate::admin::listing;
+use crate::admin::members::Members;
 use crate::admin::shovel::{COMPONENT, Plan, is_shovel};
 use crate::topology::{Component, Key, Request, Setting, Topology};
 
@@ -22,6 +23,12 @@ fn key(call: &Call) -> Key {
     Key::Parameter { scope: Some(scope), name: call.name("name") }
 }
 
+/// The answer of the node that runs the shovels, if that is another one.
+async fn relay(call: &Call) -> Option<Reply> {
+    let members = Members::of(&call.broker).await;
+    members.relay(call, members.foreman()).await
+}
+
 fn find(call: &Call) -> Vec<Value> {
     let (shovels, vhosts) = (&call.broker.shovels, call.vhost_names());
     shovels.follow_topology(&call.broker, None);
@@ -29,11 +36,12 @@ fn find(call: &Call) -> Vec<Value> {
 }
 
 pub async fn list(call: Call) -> Reply {
-    listing::list(&call, find(&call))
+    relay(&call).await.unwrap_or_else(|| listing::list(&call, find(&call)))
 }
 
 pub async fn get(call: Call) -> Reply {
-    listing::one(&call, find(&call).into_iter().find(|shovel| shovel["name"] == call.path["name"]))
+    let own = || listing::one(&call, find(&call).into_iter().find(|shovel| shovel["name"] == call.path["name"]));
+    relay(&call).await.unwrap_or_else(own)
 }
 
 pub async fn delete(call: Call) -> Reply {
@@ -42,6 +50,9 @@ pub async fn delete(call: Call) -> Reply {
 
 pub async fn restart(call: Call) -> Reply {
     call.broker.topology().setting(&key(&call)).ok_or_else(Failure::not_found)?;
+    if let Some(reply) = relay(&call).await {
+        return reply;
+    }
     call.broker.shovels.follow_topology(&call.broker, Some(&key(&call)));
     done()
 }

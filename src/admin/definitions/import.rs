@@ -189,14 +189,14 @@ impl Import {
 
     /// Notes what in a request has no effect, and says whether the rest is wanted.
     fn review(&self, request: &Request, topology: &Topology, notes: &mut Vec<String>) -> bool {
-        let mut note = |owner: &dyn fmt::Display, table: &TableBuf, is_idle: fn(&[u8]) -> bool| {
+        let mut note = |owner: &dyn fmt::Display, table: &TableBuf, is_idle: &dyn Fn(&[u8]) -> bool| {
             let idle = table.as_table().iter().filter(|(key, _)| is_idle(key));
             notes.extend(idle.map(|(key, _)| format!("'{}' of {owner}", String::from_utf8_lossy(key))));
         };
         let is_idle_argument = |key: &[u8]| !is_argument(key) || key.strip_prefix(b"x-").is_some_and(is_inert);
         let exists = match request {
             Request::Set(setting @ Setting::Policy(policy)) => {
-                note(&setting.key(), &policy.definition, is_inert);
+                note(&setting.key(), &policy.definition, &|key| is_inert(key) && !topology.places_by_key(key));
                 false
             }
             Request::Set(setting @ Setting::Parameter(parameter)) => {
@@ -204,7 +204,9 @@ impl Import {
                 false
             }
             Request::DeclareQueue(def) => {
-                note(&def.resource(), &def.arguments, is_idle_argument);
+                note(&def.resource(), &def.arguments, &|key| {
+                    is_idle_argument(key) && !topology.places_by_argument(key)
+                });
                 topology.vhost(&def.vhost).is_ok_and(|vhost| vhost.find_queue(&def.name).is_some())
             }
             Request::DeclareExchange(def) if def.name.is_empty() || def.name.starts_with(b"amq.") => {
@@ -212,7 +214,7 @@ impl Import {
                 return false;
             }
             Request::DeclareExchange(def) => {
-                note(&def.resource(), &def.arguments, is_idle_argument);
+                note(&def.resource(), &def.arguments, &is_idle_argument);
                 topology.vhost(&def.vhost).is_ok_and(|it| it.exchange(&def.name).is_ok())
             }
             // Every queue is bound to the default exchange, and the others here are RabbitMQ's own.

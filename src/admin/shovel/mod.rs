@@ -18,12 +18,14 @@ pub use self::plan::{Plan, hide_passwords};
 use super::broker::Broker;
 use super::convert::text;
 use super::lock;
+use super::members::Members;
 use crate::base::Name;
 use crate::topology::{Identity, Key, Parameter, Request, Setting};
 
 pub const COMPONENT: &str = "shovel";
 /// How long a shovel that is stopped may wait for the confirms of what it has published.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
+const LEADER_CHECK: Duration = Duration::from_secs(1);
 
 #[derive(Default, PartialEq, Eq)]
 enum State {
@@ -69,10 +71,17 @@ pub fn is_shovel(parameter: &Parameter) -> bool {
     parameter.scope.as_ref().is_some_and(|scope| *scope.name == *COMPONENT.as_bytes())
 }
 
+/// In a cluster, only the leader of the topology runs them.
 pub async fn supervise(broker: Arc<Broker>) {
+    let pause = if broker.cluster.is_some() { LEADER_CHECK } else { Duration::MAX };
     loop {
-        broker.shovels.follow_topology(&broker, None);
-        broker.notices.replica.settings_changed.notified().await;
+        let members = Members::of(&broker).await;
+        if members.foreman() == Some(members.view.own) {
+            broker.shovels.follow_topology(&broker, None);
+        } else {
+            lock(&broker.shovels.0).clear();
+        }
+        tokio::time::timeout(pause, broker.notices.replica.settings_changed.notified()).await.ok();
     }
 }
 

@@ -67,6 +67,11 @@ impl Guest {
 }
 
 impl Shard {
+    /// A connection as its own node knows it.
+    pub(in crate::shard) fn behind_guest(&self, id: ConnectionId) -> ConnectionId {
+        ConnectionId { origin: self.member.guests.all.get(&id.origin).map_or(id.origin, |guest| guest.key.0.0), ..id }
+    }
+
     pub(super) fn has_guest_request(&self) -> bool {
         self.member.post.requests.front().is_some_and(|(_, letter)| match letter {
             Some(Letter { body: Body::Up(version, _), .. }) => *version <= self.cx.desk.topology.version(),
