@@ -3,6 +3,7 @@
 mod access;
 mod amqp;
 mod api;
+mod cluster;
 mod config;
 mod ctl;
 mod definitions;
