@@ -59,8 +59,9 @@ interface Resource {
 
 interface Queue extends Resource, Backlog {
   exclusive: boolean;
-  node: string;
-  core: number;
+  state: "running" | "down";
+  node: string | null;
+  core: number | null;
   consumers: number;
   consumer_details: Consumer[];
   effective_policy_definition: Table;

@@ -3,8 +3,11 @@
 const whole = new Intl.NumberFormat("en");
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
-/** @type {(value: number) => string} */
-export const count = (value) => whole.format(Math.round(value));
+/**
+ * A queue that is down has no counts.
+ * @type {(value: number) => string}
+ */
+export const count = (value) => (Number.isFinite(value) ? whole.format(Math.round(value)) : "–");
 
 /** @type {(value: number) => string} */
 export const short = (value) => compact.format(value).replace("K", "k");

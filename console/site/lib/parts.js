@@ -121,6 +121,7 @@ export const traits = (it) =>
   h(
     "span",
     { class: "chips" },
+    "state" in it && it.state === "down" && badge("down", "bad"),
     !it.durable && badge("transient"),
     it.auto_delete && badge("auto-delete"),
     "exclusive" in it && it.exclusive && badge("exclusive"),

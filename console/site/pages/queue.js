@@ -129,7 +129,7 @@ const settings = (queue) => {
       ["Policy", policy(queue.policy) || muted("none")],
       ["Operator policy", policy(queue.operator_policy)],
       ["From policies", (queue.policy || queue.operator_policy) && chips(queue.effective_policy_definition)],
-      ["Runs on", [named(queue.leader ?? queue.node), `, core ${queue.core}`]],
+      ["Runs on", queue.node && [named(queue.node), queue.core !== null && `, core ${queue.core}`]],
     ]),
   );
 };
