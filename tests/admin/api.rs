@@ -17,7 +17,7 @@ fn objects_are_created_read_and_deleted_with_rabbitmqs_statuses() {
         ("permissions/%2f/guest", json!({ "configure": ".*", "write": ".*", "read": ".*" })),
         ("queues/%2f/a%2Fb%20c", json!({ "durable": true })),
         ("exchanges/%2f/x", json!({ "type": "topic" })),
-        ("policies/%2f/p", json!({ "pattern": "a", "definition": { "expires": 1000 } })),
+        ("policies/%2f/p", json!({ "pattern": "a", "definition": { "expires": 3_600_000 } })),
         ("parameters/federation-upstream/%2f/f", json!({ "value": {} })),
         ("global-parameters/g", json!({ "value": [1] })),
     ] {
