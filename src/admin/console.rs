@@ -14,6 +14,7 @@ macro_rules! embedded {
 }
 
 const FILES: &[(&str, &[u8])] = embedded! {
+    "charts.css"
     "frame.css"
     "icon.svg"
     "index.html"

@@ -1,6 +1,6 @@
 //! A plain HTTP client, one connection a request.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::net::{SocketAddr, TcpStream};
 
 use base64::Engine;
@@ -48,13 +48,18 @@ impl Http {
         Self { headers: format!("{}{line}\r\n", self.headers), ..*self }
     }
 
-    pub fn raw(&self, method: &str, path: &str, body: &[u8]) -> Answer {
-        let (mut socket, mut answer) = (TcpStream::connect(self.address).unwrap(), String::new());
+    /// Sends a request, and does not wait for its answer.
+    pub fn begin(&self, method: &str, path: &str, body: &[u8]) -> TcpStream {
+        let mut socket = TcpStream::connect(self.address).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         let length = if body.is_empty() { String::new() } else { format!("content-length: {}\r\n", body.len()) };
         let head = format!("{method} {path} HTTP/1.0\r\nhost: {}\r\n{}{length}\r\n", self.address, self.headers);
         socket.write_all(&[head.as_bytes(), body].concat()).unwrap();
-        socket.read_to_string(&mut answer).unwrap();
+        socket
+    }
+
+    pub fn raw(&self, method: &str, path: &str, body: &[u8]) -> Answer {
+        let answer = std::io::read_to_string(self.begin(method, path, body)).unwrap();
         let (head, body) = answer.split_once("\r\n\r\n").unwrap();
         Answer { status: head[9..12].parse().unwrap(), head: head.to_owned(), body: body.to_owned() }
     }

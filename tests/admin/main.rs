@@ -3,13 +3,17 @@
 mod access;
 mod amqp;
 mod api;
+mod browse;
 mod cluster;
 mod config;
+mod console;
 mod ctl;
 mod definitions;
 mod http;
 mod metrics;
 mod policies;
+mod redrive;
+mod shovel;
 #[path = "../support/mod.rs"]
 mod support;
 mod tls;

@@ -28,7 +28,7 @@ fn issue(broker: &Broker, authority: &str, holders: &[&str]) {
     }
 }
 
-fn secured(flags: &[&str]) -> Broker {
+pub fn secured(flags: &[&str]) -> Broker {
     let broker =
         managed().flags(["--amqps", "0", "--https", "0", "--tls-cert", "server.pem", "--tls-key", "server.key"]);
     issue(&broker, "ca", &["server", "ann"]);

@@ -63,7 +63,7 @@ const draw = (spec, history) => {
     return svg(
       "g",
       { class: `series-${at}` },
-      svg("path", { class: "area", d: area.join("") }),
+      at === 0 && svg("path", { class: "area", d: area.join("") }),
       svg("path", { class: "line", d: line.join("") }),
     );
   });

@@ -26,36 +26,22 @@ const head = ({ title, sort, numeric }, sortable) => {
   return h("th", { ...kind, "aria-sort": order }, h("a", { href: here({ sort, reverse, page: undefined }) }, title));
 };
 
-/** @type {<T>(columns: Column<T>[], rows: T[], sortable?: boolean) => Child} */
-export const table = (columns, rows, sortable = false) =>
-  h(
-    "div",
-    { class: "scroll" },
+/**
+ * A row's `remark` goes under it, across all the columns.
+ * @type {<T>(columns: Column<T>[], rows: T[], options?: { sortable?: boolean, remark?: (row: T) => Child }) => Child}
+ */
+export const table = (columns, rows, { sortable = false, remark } = {}) => {
+  const body = rows.map((row) => [
     h(
-      "table",
+      "tr",
       {},
-      h(
-        "thead",
-        {},
-        h(
-          "tr",
-          {},
-          columns.map((column) => head(column, sortable)),
-        ),
-      ),
-      h(
-        "tbody",
-        {},
-        rows.map((row) =>
-          h(
-            "tr",
-            {},
-            columns.map(({ cell, numeric }) => h("td", { class: numeric && "numeric" }, cell(row))),
-          ),
-        ),
-      ),
+      columns.map(({ cell, numeric }) => h("td", { class: numeric && "numeric" }, cell(row))),
     ),
-  );
+    remark?.(row) && h("tr", { class: "remark" }, h("td", { colspan: columns.length }, remark(row))),
+  ]);
+  const heads = columns.map((column) => head(column, sortable));
+  return h("div", { class: "scroll" }, h("table", {}, h("thead", {}, h("tr", {}, heads)), h("tbody", {}, body)));
+};
 
 /** @type {(title: string, sort: string, value: (row: any) => number, format?: (value: number) => string) => Column<any>} */
 export const numberColumn = (title, sort, value, format = count) => ({
@@ -146,9 +132,10 @@ const toolbar = ({ query }, vhosts) => {
 
 /**
  * A list of the API as the route's query wants it. `within` gives its path inside one virtual host.
- * @type {<T>(route: Route, list: { path: string[], within?: (vhost: string) => string[], noun: string, columns: Column<T>[], none: Child }) => Promise<Child>}
+ * @type {<T>(route: Route, list: { path: string[], within?: (vhost: string) => string[], noun: string, columns: Column<T>[], none: Child,
+ *   remark?: (row: T) => Child }) => Promise<Child>}
  */
-export const listing = async (route, { path, within, noun, columns, none }) => {
+export const listing = async (route, { path, within, noun, columns, none, remark }) => {
   const { search, sort, reverse, page, vhost } = route.query;
   const [found, vhosts] = await Promise.all([
     getPage(vhost && within ? within(vhost) : path, { name: search, sort, sort_reverse: reverse, page }),
@@ -162,6 +149,6 @@ export const listing = async (route, { path, within, noun, columns, none }) => {
     "section",
     { class: "card" },
     toolbar(route, vhosts),
-    found.items.length ? [table(shown, found.items, true), pagerOf(found, noun)] : nothing,
+    found.items.length ? [table(shown, found.items, { sortable: true, remark }), pagerOf(found, noun)] : nothing,
   );
 };

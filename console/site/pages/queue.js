@@ -152,9 +152,13 @@ export const queue = async (route) => {
         h(
           "section",
           { class: "card" },
-          queue.consumers
+          queue.consumer_details.length
             ? consumersTable(queue.consumer_details)
-            : empty("channels", "No consumers", "Messages wait here until a client consumes from this queue."),
+            : empty(
+                "channels",
+                "No client consumes from it",
+                queue.consumers ? "A shovel or the API does." : "Messages wait here until one does.",
+              ),
         ),
     ],
     ["bindings", "Bindings", () => bindingsTo(route, queue)],

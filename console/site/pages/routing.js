@@ -15,7 +15,7 @@ import { getBindingsFrom } from "./bindings.js";
  */
 
 const [DEPTH_MAX, BRANCHES_MAX, EXCHANGES_MAX, NAMED_QUEUES_MAX] = [3, 12, 12, 20];
-const [BOX_WIDTH, BOX_HEIGHT, COLUMN, ROW, CHARACTERS] = [200, 36, 440, 50, 24];
+const [BOX_WIDTH, BOX_HEIGHT, COLUMN, ROW, CHARACTERS] = [190, 36, 420, 50, 23];
 
 /** @type {(exchange: Exchange) => Promise<unknown>} */
 const alternateOf = async ({ vhost, policy, arguments: given }) => {

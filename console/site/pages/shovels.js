@@ -54,7 +54,7 @@ const create = async () =>
         label: "Runs",
         options: [
           ["never", "until it is deleted"],
-          ["queue-length", "until today's backlog is moved"],
+          ["queue-length", "until the backlog is moved"],
         ],
         half: true,
       },
@@ -82,12 +82,10 @@ const endCell = (it, end) => [
 ];
 
 /** @type {(it: Shovel) => Child} */
-const stateCell = ({ state, blocked_status, reason }) => [
+const stateCell = ({ state, blocked_status }) =>
   blocked_status === "blocked"
     ? badge("blocked", "warn")
-    : badge(state, state === "running" ? "good" : reason ? "bad" : ""),
-  reason && h("small", { class: "problem" }, reason),
-];
+    : badge(state, state === "running" ? "good" : state === "terminated" ? "bad" : "");
 
 /** @type {(it: Shovel) => Promise<void>} */
 const restart = async ({ vhost, name }) => {
@@ -132,6 +130,7 @@ export const shovels = async (route) => [
     within: (vhost) => ["shovels", vhost],
     noun: "shovel",
     columns: COLUMNS,
+    remark: (it) => it.reason,
     none: empty(
       "shovels",
       "No shovels",
