@@ -28,7 +28,7 @@ fn with_source(count: u32, arguments: Value) -> (Broker, Http) {
 }
 
 fn wait_until(http: &Http, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
-    eventually(what, || Some(http.get("shovels")[0].take()).filter(&holds))
+    eventually(what, || Some(http.get("shovels")[0].clone()).filter(&holds))
 }
 
 fn wait_for_reason(http: &Http, part: &str) {
@@ -112,10 +112,9 @@ fn crashes_of_either_broker_lose_nothing() {
     far.environment.insert("LEVERET_AMQP".into(), far.address("AMQP").to_string().into());
     let mut near = managed().started();
     Http::guest(&near).put(PATH, shovel(json!({ "src-uri": far.uri(), "src-prefetch-count": 200 })));
-    for kills_far in [false, true, false] {
-        wait_until(&Http::guest(&near), "progress", |it| {
-            it["forwarded"].as_u64() > Some(1000) || it["pending"] == 0 && it["state"] == "running"
-        });
+    for (mark, kills_far) in [(5000, false), (20_000, true), (35_000, false)] {
+        let arrived = || Http::guest(&near).get("overview")["queue_totals"]["messages"].as_u64();
+        eventually("progress", || arrived().filter(|count| *count > mark));
         let victim = if kills_far { &mut far } else { &mut near };
         victim.kill();
         victim.start();
