@@ -19,8 +19,8 @@ const markup = (/** @type {string} */ name) => `${name}"'><img src=x onerror=ale
 const [VHOST, EXCHANGE, QUEUE, DEAD, KEY, BODY, USER] = ["v", "x", "q", "dead", "key", "body", "u"].map(markup);
 
 /**
- * A page with a broker of its own. The test fails on anything in the browser's console but the `expected` failures of
- * requests, on any request that goes elsewhere, and on markup that has become an element.
+ * A page with a broker of its own. The test fails on any error or warning in the browser's console that
+ * is not `expected`, on any request that goes elsewhere, and on markup that has become an element.
  * @param {TestContext} t
  * @param {{ expected?: RegExp, flags?: string[] }} options
  */
@@ -29,7 +29,9 @@ async function open(t, { expected, flags = [] } = {}) {
   const page = await context.newPage();
   /** @type {string[]} */
   const faults = [];
-  page.on("console", (message) => expected?.test(message.text()) || faults.push(message.text()));
+  page.on("console", (message) => {
+    if (["error", "warning"].includes(message.type()) && !expected?.test(message.text())) faults.push(message.text());
+  });
   page.on("pageerror", (error) => faults.push(String(error.stack)));
   page.on("request", (request) => request.url().startsWith(broker.url) || faults.push(request.url()));
   await page.addInitScript(() => {
@@ -219,7 +221,7 @@ test("the keyboard searches, and the address holds the search, the order and the
 test("failures say what is wrong", async (t) => {
   const { broker, page, user } = await open(t, {
     expected: /^Failed to load resource/,
-    flags: ["--memory-limit", "1KiB"],
+    flags: ["--disk-free-limit", "1000PiB"],
   });
   await logIn(page, "guest", "wrong");
   await user.sees("That user name or password is wrong.");

@@ -20,12 +20,14 @@ export async function startBroker(...flags) {
   const exited = once(child, "exit");
   /** @type {Record<string, string>} */
   const addresses = {};
+  let log = "";
   for await (const line of createInterface(child.stderr)) {
+    log += `\n${line}`;
     const [, address, protocol] = /listening on (\S+) for (\w+)/.exec(line) ?? [];
     addresses[protocol] = address;
     if (addresses.HTTP && addresses.AMQP) break;
   }
-  if (!addresses.HTTP) throw new Error(`${BINARY} did not start`);
+  if (!addresses.HTTP) throw new Error(`${BINARY} did not start:${log}`);
   child.stderr.resume();
   const url = `http://${addresses.HTTP}/`;
   return {
