@@ -7,10 +7,11 @@ import { BINARY, logIn, startBroker, startBrowser } from "./rig.js";
 
 const [QUEUES, OFFSET, RUNS] = [10_000, 5_000_000, 7];
 
-/** @type {(what: string, run: (round: number) => Promise<unknown>) => Promise<void>} */
-const time = async (what, run) => {
+/** @type {(what: string, run: (round: number) => Promise<unknown>, prepare?: () => Promise<unknown>) => Promise<void>} */
+const time = async (what, run, prepare) => {
   const taken = [];
   for (let round = 0; round < RUNS; round++) {
+    await prepare?.();
     const began = performance.now();
     await run(round);
     taken.push(Math.round(performance.now() - began));
@@ -47,8 +48,19 @@ try {
     await page.waitForFunction(() => document.querySelector(".pager"));
   };
   await time("queue list, with loading the console", () => visit("#/queues"));
-  await time("the same, sorted by ready messages", () => visit("#/queues?sort=messages_ready&reverse=true"));
-  await time("the same, searched", () => visit("#/queues?search=queue-77"));
+  /** @type {(hash: string, text: string) => Promise<void>} */
+  const follow = (hash, text) =>
+    page.evaluate(
+      async ([hash, text]) => {
+        location.hash = hash;
+        while (!document.querySelector("main")?.textContent?.includes(text)) await new Promise(requestAnimationFrame);
+      },
+      [hash, text],
+    );
+  const leave = () => follow("#/definitions", "Save a file");
+  await time("queue list, from another page", () => follow("#/queues", "of 10,000"), leave);
+  await time("the same, sorted", () => follow("#/queues?sort=messages_ready&reverse=true", "of 10,000"), leave);
+  await time("the same, searched", () => follow("#/queues?search=queue-77", "of 111"), leave);
 
   // Each round reads messages that no other has.
   const path = `queues/%2F/${backlog.name}`;
@@ -58,16 +70,10 @@ try {
     if ((await answer.json()).length !== 20) throw new Error("the page is short");
   });
   await visit(`#/${path}?tab=messages`);
-  await time("the same, until it is on the console's page", (round) =>
-    page.evaluate(
-      async (offset) => {
-        location.hash = `${location.hash.split("&")[0]}&offset=${offset}`;
-        const shown = () => document.querySelector("summary span")?.textContent?.replaceAll(",", "");
-        while (shown() !== String(offset)) await new Promise(requestAnimationFrame);
-      },
-      OFFSET + 5000 + round * 10_000,
-    ),
-  );
+  await time("the same, until it is on the console's page", (round) => {
+    const offset = OFFSET + 5000 + round * 10_000;
+    return follow(`#/${path}?tab=messages&offset=${offset}`, offset.toLocaleString("en"));
+  });
 } finally {
   fill.kill("SIGKILL");
   await browser.close();
