@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use glommio::{LocalExecutorBuilder, Placement};
 
-use super::jobs::Helpers;
+use super::jobs::Jobs;
 use super::mailbox::{Bell, Mailbox};
 use super::reactor::{self, Parts};
 use super::sockets::Arrival;
@@ -79,11 +79,19 @@ impl Cores {
         let handle =
             |(controls, bell): (_, &Arc<Bell>)| Handle { controls, bell: bell.clone(), sockets: Arc::default() };
         let cores = Self { handles: senders.into_iter().zip(&bells).map(handle).collect(), ended: Arc::default() };
-        let links = Mailbox::mesh(&bells).into_iter().zip(receivers).zip(Helpers::start(&cores.handles)?);
-        for (at, (shard, ((mailboxes, controls), helpers))) in shards.into_iter().zip(links).enumerate() {
+        let links = Mailbox::mesh(&bells).into_iter().zip(receivers).zip(Jobs::start(&cores.handles)?);
+        for (at, (shard, ((mailboxes, controls), jobs))) in shards.into_iter().zip(links).enumerate() {
             let (bell, observer, cpu) = (bells[at].clone(), plan.observer.clone(), plan.cpus[at % plan.cpus.len()]);
-            let parts =
-                Parts { shard, mailboxes, bell, controls, observer, clock: plan.clock, busy_poll: plan.busy_poll };
+            let parts = Parts {
+                shard,
+                jobs,
+                mailboxes,
+                bell,
+                controls,
+                observer,
+                clock: plan.clock,
+                busy_poll: plan.busy_poll,
+            };
             let ended = cores.ended.clone();
             spawn(format!("core-{at}"), move || {
                 // A short preemption timer can park the executor with runnable tasks. Turns are bounded instead.
@@ -91,7 +99,7 @@ impl Cores {
                 let executor = builder.io_memory(65536).make();
                 let executor =
                     executor.unwrap_or_else(|error| fail(format_args!("cannot start a core on CPU {cpu}: {error}")));
-                executor.run(reactor::run(parts, helpers)).close().unwrap_or_else(|failure| fail(failure));
+                executor.run(reactor::run(parts)).close().unwrap_or_else(|failure| fail(failure));
                 ended.fetch_add(1, Relaxed);
                 // Other threads may still hold the task's waker, which needs its executor.
                 loop {

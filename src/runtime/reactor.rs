@@ -10,7 +10,7 @@ use std::time::Duration;
 use glommio::timer::Timer;
 
 use super::cores::{Control, Observer};
-use super::jobs::{Helpers, Jobs};
+use super::jobs::Jobs;
 use super::mailbox::{Bell, Mailbox};
 use super::sockets::Sockets;
 use super::{Clock, fail, socket};
@@ -21,13 +21,14 @@ use crate::shard::Shard;
 const YIELD: Duration = Duration::from_nanos(300);
 
 /// How long a core that has had input waits for more before it sleeps.
-const LINGER: Duration = Duration::from_micros(100);
+const LINGER: Duration = Duration::from_micros(200);
 /// How long it may go on without a look at its rings.
 const ROUND_US: u64 = 250;
 
 /// What a core's thread is started with.
 pub struct Parts {
     pub shard: Shard,
+    pub jobs: Jobs,
     pub mailboxes: Vec<Mailbox>,
     pub bell: Arc<Bell>,
     pub controls: Receiver<Control>,
@@ -39,7 +40,6 @@ pub struct Parts {
 struct Reactor {
     parts: Parts,
     sockets: Sockets,
-    jobs: Jobs,
     /// One that was taken to see whether there is any.
     control: Option<Control>,
     timer: (Time, Timer),
@@ -52,20 +52,11 @@ struct Reactor {
 }
 
 /// Runs until it is told to end, and gives back a shard that awaits nothing.
-pub async fn run(parts: Parts, helpers: Helpers) -> Shard {
+pub async fn run(parts: Parts) -> Shard {
     socket::wake_with(Some(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await));
-    let (sockets, jobs, timer) = (Sockets::new(), Jobs::new(helpers), (Time(0), Timer::new(Duration::ZERO)));
-    let mut reactor = Reactor {
-        parts,
-        sockets,
-        jobs,
-        control: None,
-        timer,
-        had_input: false,
-        input_us: 0,
-        round_us: 0,
-        is_ending: false,
-    };
+    let (sockets, timer) = (Sockets::new(), (Time(0), Timer::new(Duration::ZERO)));
+    let mut reactor =
+        Reactor { parts, sockets, control: None, timer, had_input: false, input_us: 0, round_us: 0, is_ending: false };
     loop {
         let next = reactor.turn();
         if reactor.is_ending && !reactor.parts.shard.awaits_jobs() {
@@ -79,12 +70,12 @@ pub async fn run(parts: Parts, helpers: Helpers) -> Shard {
 impl Reactor {
     /// Says when the next turn is due without any input. `None` is at once.
     fn turn(&mut self) -> Option<Time> {
-        let Parts { shard, mailboxes, controls, observer, clock, .. } = &mut self.parts;
+        let Parts { shard, jobs, mailboxes, controls, observer, clock, .. } = &mut self.parts;
         let began_us = clock.now_us();
         let now = Time(began_us / 1000);
         shard.start_turn(now, began_us);
-        self.jobs.finish(shard, began_us);
         for control in self.control.take().into_iter().chain(controls.try_iter().take(64)) {
+            self.had_input = true;
             match control {
                 Control::Accept(arrival) => self.sockets.add(arrival, shard),
                 Control::Run(run) => run(shard),
@@ -102,7 +93,7 @@ impl Reactor {
         self.had_input |= self.sockets.read(shard, *clock, began_us);
         shard.finish_turn().unwrap_or_else(|failure| fail(failure));
 
-        self.jobs.start(shard, began_us);
+        shard.take_jobs().for_each(|job| jobs.hand_over(job));
         shard.take_notices().for_each(&**observer);
         let mut send_mail =
             |shard: &mut Shard| mailboxes.iter_mut().fold(true, |all, it| it.send(shard.tray(it.peer)) & all);
@@ -121,8 +112,8 @@ impl Reactor {
             (self.parts.clock, self.parts.busy_poll, std::mem::take(&mut self.had_input));
         let now_us = clock.now_us();
         // Where input comes seldom, the wait would only add a wake-up.
-        let is_lively = had_input && now_us < std::mem::replace(&mut self.input_us, now_us) + ROUND_US;
-        let may_linger = !self.jobs.is_syncing() && (is_lively || busy_poll || next.is_none());
+        let is_lively = had_input && now_us < std::mem::replace(&mut self.input_us, now_us) + 2 * ROUND_US;
+        let may_linger = is_lively || busy_poll || next.is_none() || self.parts.shard.awaits_jobs();
         if may_linger && now_us >= self.round_us + ROUND_US {
             self.poll_rings().await;
         }
@@ -167,11 +158,9 @@ impl Reactor {
     }
 
     async fn poll_rings(&mut self) {
-        poll_fn(|cx| Poll::Ready(self.jobs.poll(cx))).await;
         let (mut timer, mut has_waited) = (Timer::new(YIELD), false);
         poll_fn(|cx| {
             if std::mem::replace(&mut has_waited, true) {
-                self.jobs.poll(cx);
                 return Poll::Ready(());
             }
             while Pin::new(&mut timer).poll(cx).is_ready() {
@@ -190,7 +179,7 @@ impl Reactor {
         let mut has_slept = false;
         poll_fn(|cx| {
             self.parts.bell.announce_sleep(cx.waker());
-            let is_due = self.jobs.poll(cx) || Pin::new(&mut self.timer.1).poll(cx).is_ready();
+            let is_due = Pin::new(&mut self.timer.1).poll(cx).is_ready();
             if self.has_mail() || is_due || self.sockets.has_input() {
                 return Poll::Ready(());
             }
