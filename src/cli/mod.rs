@@ -19,7 +19,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 #[command(name = "leveret", version, about)]
 enum Command {
     /// Run the broker
-    Serve(serve::Args),
+    Serve(Box<serve::Args>),
     /// Manage a running broker, with rabbitmqctl's verbs
     Ctl(ctl::Args),
     /// Put load on any AMQP 0-9-1 broker and measure it
@@ -32,7 +32,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
-        Command::Serve(args) => with_config(args).and_then(serve::run),
+        Command::Serve(args) => with_config(*args).and_then(serve::run),
         Command::Ctl(args) => return ctl::run(args),
         Command::Completions { shell } => print_completions(shell),
         Command::Perf(args) => perf::run(args),

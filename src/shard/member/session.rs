@@ -104,7 +104,7 @@ impl Session {
             Command::Consume(it) => drop(self.consumers.insert(it.consumer, (queue, Subscription::clone(it)))),
             Command::Cancel { consumer, .. } => drop(self.consumers.remove(consumer)),
             Command::Gate { consumer, gated } => {
-                drop(self.consumers.entry(*consumer).and_modify(|(_, it)| it.gated = *gated))
+                self.consumers.entry(*consumer).and_modify(|(_, it)| it.gated = *gated);
             }
             _ => {}
         }
