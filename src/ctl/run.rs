@@ -274,8 +274,11 @@ impl Session {
 
     pub(super) fn show(&self, rows: &[Value], Columns { columns }: Columns, usual: &str) -> Outcome {
         let asked: Vec<_> = columns.iter().flat_map(|column| column.split(',')).collect();
-        let is_known =
-            |column: &str| OPTIONAL_COLUMNS.contains(&column) || rows.iter().any(|row| field(row, column).is_some());
+        // A queue that is down has no counts.
+        let are_down = rows.iter().all(|row| row["state"] == "down");
+        let is_known = |column: &str| {
+            are_down || OPTIONAL_COLUMNS.contains(&column) || rows.iter().any(|row| field(row, column).is_some())
+        };
         if let (Some(unknown), Some(Value::Object(row))) = (asked.iter().find(|column| !is_known(column)), rows.first())
         {
             return Err(

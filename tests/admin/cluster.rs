@@ -35,7 +35,10 @@ impl Node {
     /// Waits until what a path gives is as wanted.
     #[track_caller]
     fn sees(&self, path: &str, is_wanted: impl Fn(&Value) -> bool) -> Value {
-        eventually(path, || Some(self.http().get(path)).filter(&is_wanted))
+        eventually(path, || {
+            let answer = self.http().send("GET", path, Value::Null);
+            (answer.status != 503).then(|| answer.json()).filter(&is_wanted)
+        })
     }
 
     /// Declares a quorum queue, and waits until its leader has heard from every replica.
@@ -151,6 +154,7 @@ fn a_silent_node_is_shown_as_down_and_makes_the_others_critical() {
     let queues = a.sees("queues", |it| it[1]["state"] == "running" && it[1]["online"].as_array().unwrap().len() == 2);
     assert_eq!(json!([queues[0]["state"], queues[0]["node"], queues[0]["messages"]]), json!(["down", c.name(), null]));
     assert_eq!(a.http().status("GET", "queues/%2f/classic/messages"), 503);
+    assert_eq!(a.ctl("list_queues -s state messages").1, "down\t\nrunning\t0\n");
     let critical = a.http().send("GET", CHECK, Value::Null);
     assert!(critical.status == 503 && critical.body.contains(r#""name":"quorum""#), "{critical:?}");
     Amqp::at(&a.broker.uri()).unwrap().publish("", "classic", b"x").unwrap();
@@ -199,11 +203,12 @@ fn a_node_with_classic_queues_goes_only_by_force() {
 
 #[test]
 fn all_nodes_can_import_one_file_at_their_start() {
+    let locator = json!({ "x-queue-leader-locator": "balanced" });
     let file = json!({
         "users": [{ "name": "guest", "password": "guest", "tags": "administrator" }], "vhosts": [{ "name": "/" }],
         "permissions": [{ "user": "guest", "vhost": "/", "configure": ".*", "write": ".*", "read": ".*" }],
         "policies": [{ "vhost": "/", "name": "ha", "pattern": "", "definition": { "ha-mode": "all", "ha-params": 2 } }],
-        "queues": [{ "vhost": "/", "name": "q", "durable": true, "arguments": { "x-queue-leader-locator": "balanced" } }],
+        "queues": [{ "vhost": "/", "name": "q", "durable": true, "arguments": locator }],
     });
     let nodes = start(|broker| {
         write(&broker, "definitions.json", file.to_string());
