@@ -35,10 +35,12 @@ async fn replace_leader(node: Rc<Node>, replica: Rc<Replica>, lost: NodeId) -> O
         .ok()?;
     sleep(TURN / 6 + TURN * (rank % survivors.len()) as u32).await;
     for _ in 0..ROUNDS {
-        if replica.metrics().current_leader.is_some_and(|leader| leader != lost) || node.is_draining.get() {
+        if replica.metrics().current_leader.is_some_and(|leader| leader != lost) {
             break;
         }
-        replica.raft.trigger().elect(true).await.ok()?;
+        if replica.may_stand(&node) {
+            replica.raft.trigger().elect(true).await.ok()?;
+        }
         sleep(TURN * survivors.len() as u32).await;
     }
     Some(())

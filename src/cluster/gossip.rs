@@ -31,7 +31,7 @@ pub struct Status {
     /// The version of the topology on all its cores, once it has any.
     pub version: u64,
     pub shortage: Shortage,
-    /// It serves clients, and is not stopping.
+    /// It serves clients, and is neither stopping nor out of disk.
     pub can_lead: bool,
 }
 
@@ -53,6 +53,13 @@ pub struct Told {
     leaders: BTreeMap<Slot, (NodeId, u64)>,
     version: u64,
     shortage: Shortage,
+}
+
+impl Link {
+    /// Whether the other node can lead, and has said so just now.
+    pub fn is_able(&self) -> bool {
+        self.status.borrow().can_lead && self.heard.get().elapsed() < QUIET
+    }
 }
 
 impl Node {
@@ -104,7 +111,7 @@ impl Node {
             claims: self.all_replicas().into_iter().filter_map(claim).collect(),
             version: self.version.get(),
             shortage: Shortage { memory: vitals.memory_alarm, disk: vitals.disk_alarm },
-            can_lead: self.is_current() && !self.is_draining.get(),
+            can_lead: self.is_current() && self.is_willing(),
         };
         let frame = Frame::Status(status.clone());
         self.links.borrow().values().for_each(|link| link.send(Lane::Control, &frame));
@@ -148,7 +155,7 @@ impl Node {
                 memory: shortage.memory || status.shortage.memory,
                 disk: shortage.disk || status.shortage.disk,
             };
-            if status.can_lead && link.heard.get().elapsed() < QUIET {
+            if link.is_able() {
                 version = version.min(status.version);
             }
         }

@@ -12,6 +12,7 @@ use openraft::storage::{IOFlushed, LogState, RaftLogReader, RaftLogStorage};
 use serde::{Deserialize, Serialize};
 
 use super::host::{Host, Notes};
+use super::pace::Pace;
 use super::types::{Entry, Group, LogId, State, Types, Vote};
 use crate::base::Seq;
 use crate::base::limits::MIB;
@@ -34,6 +35,9 @@ pub struct Base {
     pub purged: Option<LogId>,
     /// The core's log has all that this has applied, before the note.
     pub snapshot: Option<State>,
+    /// The end of the log that this node had when it left the group. It votes for nobody who has less, or those who
+    /// have left could elect a member that has slept through their leaving.
+    pub forgotten: Option<LogId>,
 }
 
 #[derive(Default)]
@@ -43,6 +47,7 @@ pub struct Ledger {
     entries: VecDeque<(Entry, Seq, usize)>,
     pub bytes: usize,
     pub next_seq: Seq,
+    pub pace: Pace,
 }
 
 impl Ledger {
@@ -67,6 +72,10 @@ impl Ledger {
                 self.base = *base;
             }
         }
+    }
+
+    fn last_log_id(&self) -> Option<LogId> {
+        self.entries.back().map(|(entry, ..)| entry.log_id).or(self.base.purged)
     }
 
     /// The index of the newest entry that, with those after it, takes more than `bytes`.
@@ -117,10 +126,14 @@ impl Log {
         synced
     }
 
-    /// Forgets everything but the vote, in one step.
+    /// Forgets everything but what it has promised, in one step.
     pub fn wipe(&self) {
-        let vote = self.ledger.borrow().base.vote;
-        self.write([Note::Truncate(0), Note::Base(Base { vote, ..Base::default() }.into())], None);
+        let (last, Base { vote, forgotten, .. }) =
+            (self.ledger.borrow().last_log_id(), self.ledger.borrow().base.clone());
+        self.write(
+            [Note::Truncate(0), Note::Base(Base { vote, forgotten: forgotten.max(last), ..Base::default() }.into())],
+            None,
+        );
     }
 }
 
@@ -147,9 +160,8 @@ impl RaftLogStorage<Types> for Log {
     type LogReader = Self;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        let Ledger { base, entries, .. } = &*self.ledger.borrow();
-        let last_log_id = entries.back().map(|(entry, ..)| entry.log_id).or(base.purged);
-        Ok(LogState { last_purged_log_id: base.purged, last_log_id })
+        let ledger = self.ledger.borrow();
+        Ok(LogState { last_purged_log_id: ledger.base.purged, last_log_id: ledger.last_log_id() })
     }
 
     async fn get_log_reader(&mut self) -> Self {
@@ -157,7 +169,9 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        self.ledger.borrow_mut().pace.saving_vote();
         self.rebase(|base| base.vote = Some(*vote)).await;
+        self.ledger.borrow_mut().pace.saved_vote(vote.committed);
         Ok(())
     }
 

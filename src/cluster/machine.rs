@@ -67,7 +67,9 @@ impl Machine {
                     self.order(Order::Enact { index, origin: Origin::default(), motions: vec![(0, motion)] });
                 }
             }
-            (EntryPayload::Normal(_), _) => return Err("the entry is of a tenure that has ended".into()),
+            (EntryPayload::Normal(_), _) => {
+                return Err("the entry is out of turn, or of a tenure that has ended".into());
+            }
         }
         Ok(())
     }

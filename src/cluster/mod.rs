@@ -14,6 +14,7 @@ mod log;
 mod machine;
 mod network;
 mod node;
+mod pace;
 mod replica;
 mod roster;
 mod saved;

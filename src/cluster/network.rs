@@ -48,7 +48,12 @@ impl Node {
             Call::Write(data) => return answer(self.write_here(data).await),
         };
         let replica = self.replica(group).await.ok_or("the node has not joined yet")?;
+        let forgotten = replica.machine.log.ledger.borrow().base.forgotten;
         match call {
+            _ if self.stalled.borrow().contains(&group.core(self.host.cores.count())) => Err(transfer::FULL.into()),
+            RaftCall::Vote(request) | RaftCall::PreVote(request) if request.last_log_id < forgotten => {
+                Err("the group has moved on".into())
+            }
             RaftCall::Append(request) => {
                 answer(replica.raft.append_entries(request).await.map(|it| it.map_err(StreamAppendError::from)))
             }

@@ -19,7 +19,7 @@ use super::roster::{Amendment, Roster};
 use super::saved::{Identity, Saved};
 use super::types::{Blob, Data, Group};
 use super::{Setup, forming};
-use crate::base::NodeId;
+use crate::base::{CoreId, NodeId};
 use crate::mail::cluster::Dispatch;
 use crate::runtime::{Monitor, fail};
 use crate::topology::{Motion, Origin};
@@ -53,6 +53,8 @@ pub struct Node {
     pub has_news: Notify,
     pub is_draining: Cell<bool>,
     pub inquiries: OnceCell<mpsc::UnboundedSender<super::Inquiry>>,
+    /// The cores that have no room for what their groups have sent them.
+    pub stalled: RefCell<BTreeSet<CoreId>>,
     warnings: RefCell<BTreeSet<String>>,
 }
 
@@ -81,6 +83,7 @@ impl Node {
             has_news: Notify::new(),
             is_draining: Cell::new(false),
             inquiries: OnceCell::new(),
+            stalled: RefCell::default(),
             warnings: RefCell::default(),
         });
         let listener = listener.set_nonblocking(true).and_then(|()| listener.try_into());
@@ -100,7 +103,7 @@ impl Node {
             }
             Dispatch::Propose { slot, stamp, edits, seen } => {
                 if let Some(replica) = self.running_replica(Group::Data(slot)) {
-                    spawn_local(replica.propose(Data::Edits { stamp, edits: Blob(edits.into()), seen }));
+                    spawn_local(replica.propose(stamp, Data::Edits { stamp, edits: Blob(edits.into()), seen }));
                 }
             }
             Dispatch::Move(ticket, motion) => {
@@ -108,10 +111,20 @@ impl Node {
                 self.has_motions.notify_one();
             }
             Dispatch::Kept(ticket) => self.host.kept(ticket),
+            Dispatch::Stalled(core, true) => {
+                tracing::warn!("the disk is full; the replicas of core {} stand still until it has room", core.0);
+                self.stalled.borrow_mut().insert(core);
+            }
+            Dispatch::Stalled(core, false) => drop(self.stalled.borrow_mut().remove(&core)),
             Dispatch::Want(slot) => drop(spawn_local(forming::found_group(self.clone(), slot))),
             Dispatch::Reached(version) if self.version.replace(version) != version => self.gossip_soon(),
             Dispatch::Reached(_) => {}
         }
+    }
+
+    /// Whether it may be elected.
+    pub fn is_willing(&self) -> bool {
+        !self.is_draining.get() && self.stalled.borrow().is_empty()
     }
 
     /// No number is used twice, in any incarnation.

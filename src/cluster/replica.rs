@@ -7,7 +7,6 @@ use std::time::Duration;
 use openraft::async_runtime::WatchReceiver;
 use openraft::metrics::RaftServerMetrics;
 use openraft::{Config, RaftMetrics, ServerState, SnapshotPolicy};
-use tokio::sync::Notify;
 use tokio::task::spawn_local;
 
 use super::log::Log;
@@ -16,7 +15,7 @@ use super::network::Network;
 use super::node::Node;
 use super::steward;
 use super::types::{Data, Group, Raft, Types};
-use crate::mail::cluster::Order;
+use crate::mail::cluster::{Order, Stamp};
 
 const RETRY: Duration = Duration::from_millis(20);
 
@@ -28,8 +27,6 @@ pub struct Replica {
     pub instance: u64,
     /// The tenure in which this node's core runs the group's queues.
     pub tenure: Cell<Option<u64>>,
-    /// A proposal of the tenure has failed, so none after it counts.
-    stumbled: Notify,
 }
 
 /// A follower waits out the lease, which is the longer timeout, and then a timeout: 1.3 to 1.6 s in all.
@@ -54,14 +51,7 @@ impl Replica {
         let raft = Raft::new(node.id, config().into(), Network(node.clone(), group), log, machine.clone()).await;
         let raft = raft
             .unwrap_or_else(|error| crate::runtime::fail(format_args!("cannot start the group {group:?}: {error}")));
-        let replica = Rc::new(Self {
-            group,
-            raft,
-            machine,
-            instance: node.number(),
-            tenure: None.into(),
-            stumbled: Notify::new(),
-        });
+        let replica = Rc::new(Self { group, raft, machine, instance: node.number(), tenure: None.into() });
         spawn_local(replica.clone().lead_when_elected(node.clone()));
         spawn_local(steward::tend(node.clone(), replica.clone()));
         replica
@@ -71,12 +61,19 @@ impl Replica {
         self.raft.metrics().borrow_watched().clone()
     }
 
-    pub async fn propose(self: Rc<Self>, data: Data) {
-        let tenure = if let Data::Edits { stamp, .. } = &data { Some(stamp.tenure) } else { None };
-        let is_committed = self.raft.client_write(data).await.is_ok_and(|written| written.data.is_ok());
-        if !is_committed && self.tenure.get() == tenure {
-            self.stumbled.notify_waiters();
+    /// A leader takes no entry while its followers are slow to answer, and one out of turn does not count. So it is
+    /// offered until it counts or the tenure ends: a hiccup must not send every unacked message out again.
+    pub async fn propose(self: Rc<Self>, stamp: Stamp, data: Data) {
+        while self.tenure.get() == Some(stamp.tenure) && self.machine.state.borrow().stamp.number < stamp.number {
+            if !self.raft.client_write(data.clone()).await.is_ok_and(|written| written.data.is_ok()) {
+                tokio::time::sleep(RETRY).await;
+            }
         }
+    }
+
+    /// Whether it may stand for election now.
+    pub fn may_stand(&self, node: &Node) -> bool {
+        node.is_willing() && self.machine.log.ledger.borrow().pace.is_calm()
     }
 
     /// A tenure begins with a blank entry. Once that is applied, so is all that earlier leaders committed.
@@ -98,11 +95,8 @@ impl Replica {
             }
             tracing::debug!("leading {:?} in term {}", self.group, vote.leader_id.term);
             self.set_tenure(Some(tenure), &node);
-            let deposed = async {
-                let leads = |now: &RaftServerMetrics<Types>| now.state == ServerState::Leader && now.vote == vote;
-                while leads(&server.borrow_watched()) && server.changed().await.is_ok() {}
-            };
-            tokio::select! { () = deposed => {}, () = self.stumbled.notified() => {} }
+            let leads = |now: &RaftServerMetrics<Types>| now.state == ServerState::Leader && now.vote == vote;
+            while leads(&server.borrow_watched()) && server.changed().await.is_ok() {}
             self.machine.end_tenure();
             self.set_tenure(None, &node);
         }

@@ -19,7 +19,8 @@ const BUSY_PAUSE: Duration = Duration::from_millis(50);
 const IDLE_PAUSE: Duration = Duration::from_millis(250);
 /// After this long without an entry, the whole log is purged.
 const IDLE: Duration = Duration::from_secs(3);
-/// The log that a purge leaves, the log that calls for one, and the most that a leader keeps for a follower that it can reach.
+/// The log that a purge leaves, the log that calls for one, and the most that a leader keeps for a follower that it
+/// can reach.
 const LOG_BYTES: usize = MIB;
 const PURGE_BYTES: usize = 6 * MIB;
 const LAGGING_LOG_BYTES: usize = 32 * MIB;
@@ -37,6 +38,7 @@ pub fn lag(metrics: &RaftMetrics<Types>, follower: NodeId) -> Option<u64> {
 
 pub async fn tend(node: Rc<Node>, replica: Rc<Replica>) {
     let (mut last_index, mut last_entry, mut is_arranging) = (None, Instant::now(), None::<tokio::task::JoinHandle<_>>);
+    let mut may_stand = true;
     loop {
         let metrics = replica.metrics();
         if let Err(error) = &metrics.running_state {
@@ -49,6 +51,9 @@ pub async fn tend(node: Rc<Node>, replica: Rc<Replica>) {
             return abandon(&node, &replica).await;
         }
         shorten_log(&node, &replica, &metrics, last_entry.elapsed() > IDLE).await;
+        if std::mem::replace(&mut may_stand, replica.may_stand(&node)) != may_stand {
+            replica.raft.runtime_config().elect(may_stand);
+        }
         if replica.tenure.get().is_some() && is_arranging.as_ref().is_none_or(|task| task.is_finished()) {
             is_arranging = Some(spawn_local(timeout(STEP_TIMEOUT, arrange(node.clone(), replica.clone(), metrics))));
         }
@@ -77,6 +82,9 @@ async fn shorten_log(node: &Node, replica: &Replica, metrics: &RaftMetrics<Types
 
 /// Takes one step towards the members and the leader that the roster names.
 async fn arrange(node: Rc<Node>, replica: Rc<Replica>, metrics: RaftMetrics<Types>) -> Option<()> {
+    if !node.is_willing() {
+        return resign(node, replica).await;
+    }
     let (roster, membership) = (node.roster(), metrics.membership_config.membership());
     let awaits_heir = roster.seats.values().any(|seat| seat.replaces.is_some());
     let wanted =
@@ -98,8 +106,10 @@ async fn arrange(node: Rc<Node>, replica: Rc<Replica>, metrics: RaftMetrics<Type
             .await
             .ok()?;
     } else if replica.group != Group::Topology && is_ready(wanted[0]) {
-        let link =
-            node.link(wanted[0]).filter(|link| link.since.elapsed() > SETTLED && link.status.borrow().can_lead)?;
+        let link = node.link(wanted[0]).filter(|link| link.since.elapsed() > SETTLED && link.is_able())?;
+        // The clients of a node that it does not reach would lose the group.
+        let is_reached = |other: &NodeId| *other == wanted[0] || link.status.borrow().links.contains(other);
+        node.links.borrow().keys().all(is_reached).then_some(())?;
         raft.trigger().transfer_leader(link.peer.node).await.ok()?;
         sleep(STEP_TIMEOUT).await;
     }
@@ -126,25 +136,24 @@ async fn abandon(node: &Node, replica: &Replica) {
     node.retire_replica(replica);
 }
 
+/// Passes the lead on, if this node has it and another can take it.
+async fn resign(node: Rc<Node>, replica: Rc<Replica>) -> Option<()> {
+    let metrics = Some(replica.metrics()).filter(|it| it.current_leader == Some(node.id))?;
+    let able = replica.raft.voter_ids().filter(|it| node.link(*it).is_some_and(|link| link.is_able()));
+    let turn = |other: NodeId| (other.0 as usize ^ replica.group.book().0.slot().index()) % 2;
+    let heir = able.min_by_key(|other| (lag(&metrics, *other).map_or(u64::MAX, |lag| lag / LAG_MAX), turn(*other)))?;
+    replica.raft.trigger().transfer_leader(heir).await.ok()?;
+    // This node's own clients need the new leader, for their last acks and confirms.
+    while node.claim(replica.group).is_none_or(|(leader, _)| leader == node.id) {
+        sleep(BUSY_PAUSE / 10).await;
+    }
+    Some(())
+}
+
 pub async fn hand_over(node: Rc<Node>) {
     node.is_draining.set(true);
     node.gossip();
-    let hand_over = |node: Rc<Node>, replica: Rc<Replica>| async move {
-        replica.raft.runtime_config().elect(false);
-        let metrics = Some(replica.metrics()).filter(|it| it.current_leader == Some(node.id))?;
-        let able =
-            replica.raft.voter_ids().filter(|it| node.link(*it).is_some_and(|link| link.status.borrow().can_lead));
-        let turn = |other: NodeId| (other.0 as usize ^ replica.group.book().0.slot().index()) % 2;
-        let heir =
-            able.min_by_key(|other| (lag(&metrics, *other).map_or(u64::MAX, |lag| lag / LAG_MAX), turn(*other)))?;
-        replica.raft.trigger().transfer_leader(heir).await.ok()?;
-        // This node's own clients need the new leader, for their last acks and confirms.
-        while node.claim(replica.group).is_none_or(|(leader, _)| leader == node.id) {
-            sleep(BUSY_PAUSE / 10).await;
-        }
-        Some(())
-    };
-    let start = |replica| spawn_local(timeout(STEP_TIMEOUT, hand_over(node.clone(), replica)));
+    let start = |replica| spawn_local(timeout(STEP_TIMEOUT, resign(node.clone(), replica)));
     for task in node.all_replicas().into_iter().map(start).collect::<Vec<_>>() {
         task.await.ok();
     }

@@ -18,7 +18,7 @@ use crate::store::LaneEnd;
 use crate::topology::{Change, Motion, Origin};
 
 const FETCH_PAUSE: Duration = Duration::from_millis(1);
-const FULL: &str = "the disk is full";
+pub const FULL: &str = "the disk is full";
 
 /// The number names the instance of the replica that told its lanes' ends. Another may have less.
 #[derive(Serialize, Deserialize)]

@@ -72,6 +72,8 @@ pub enum Then {
     },
     /// The transaction's publishes are safe, so its acks can follow.
     Settle,
+    /// Its acks are on their way to these queues.
+    CommitOk(Vec<QueueId>),
     Close,
 }
 
@@ -93,6 +95,8 @@ pub struct Channel {
     pub touched: CoreSet,
     pub confirms: Option<Box<Confirms>>,
     pub transaction: Option<Box<Transaction>>,
+    /// A queue has taken back deliveries by itself, so a commit cannot vouch for their acks.
+    pub is_severed: bool,
     pub consumers: BTreeMap<u32, Consumer>,
     pub consumer_tags: BTreeMap<Name, u32>,
     pub consumer_serial: u32,
@@ -122,6 +126,7 @@ impl Channel {
             touched: CoreSet::default(),
             confirms: None,
             transaction: None,
+            is_severed: false,
             consumers: BTreeMap::new(),
             consumer_tags: BTreeMap::new(),
             consumer_serial: 0,

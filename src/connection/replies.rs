@@ -2,6 +2,7 @@
 
 use super::Cx;
 use super::channel::{Channel, Then, Wait};
+use super::transaction::severed;
 use crate::mail::Reply;
 use crate::stats::Flow;
 use crate::topology::Resource;
@@ -64,6 +65,8 @@ impl Channel {
                 self.answer(no_wait, &Method::BasicCancelOk { consumer_tag: &tag }, cx);
             }
             (Then::Settle, _) => self.commit_settlements(cx),
+            (Then::CommitOk(_), _) if self.is_severed => return Err(severed()),
+            (Then::CommitOk(_), _) => self.answer(false, &Method::TxCommitOk, cx),
             (Then::Close, _) => {
                 self.wait_for(Then::Close);
                 self.go_on_closing(cx);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Cx;
 use super::channel::Channel;
-use crate::base::{ConsumerId, CoreSet, Time};
+use crate::base::{ConsumerId, QueueId, Time};
 use crate::mail::{Command, Delivery, Desk, Outcome};
 use crate::stats::Flow;
 use crate::wire::{Code, Error};
@@ -105,12 +105,12 @@ impl Channel {
         }
     }
 
-    /// Tells the queues, and adds their cores to `told`.
+    /// Tells the queues, and adds them to `told`.
     pub(super) fn release_tags(
         &mut self,
         tags: Range<u64>,
         outcome: Outcome,
-        mut told: Option<&mut CoreSet>,
+        mut told: Option<&mut Vec<QueueId>>,
         desk: &mut Desk,
     ) {
         if outcome == Outcome::Acked {
@@ -120,7 +120,7 @@ impl Channel {
             let consumer = consumer.map(|serial| ConsumerId { channel: self.id, serial });
             let core = desk.outbox.command(queue, Command::Settle { span, outcome, consumer });
             self.touched.insert(core);
-            told.iter_mut().for_each(|told| told.insert(core));
+            told.iter_mut().for_each(|told| told.push(queue));
         });
         self.grant_permits(desk);
     }

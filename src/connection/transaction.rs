@@ -4,11 +4,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::Cx;
-use super::channel::{Channel, Then};
+use super::channel::{Channel, Then, Wait};
 use super::output::Kind;
+use super::{Connection, Cx};
 use crate::base::limits::TRANSACTION_BYTES_MAX;
-use crate::base::{CoreId, CoreSet};
+use crate::base::{CoreId, CoreSet, QueueId};
 use crate::mail::{Mail, Outcome, Publish, Receipt, Reply, Sender, Verdict};
 use crate::message::Batch;
 use crate::wire::{Code, Error, Method};
@@ -50,6 +50,7 @@ impl Channel {
                 self.roll_back();
                 self.answer(false, &Method::TxRollbackOk, cx);
             }
+            (_, Some(transaction)) if self.is_severed && !transaction.settled.is_empty() => return Err(severed()),
             (_, Some(transaction)) => {
                 transaction
                     .returns
@@ -83,7 +84,10 @@ impl Channel {
             Verdict::Refused(_) => transaction.refused = true,
             Verdict::Handled { .. } => transaction.open -= 1,
         }
-        let partial = || Code::PreconditionFailed.because("partial tx completion: a queue or the disk is full");
+        let partial = || {
+            Code::PreconditionFailed
+                .because("partial tx completion: a queue or the disk is full, or a queue cannot be reached")
+        };
         match (transaction.open, transaction.refused) {
             (0, true) => self.handle_reply(Reply::Failed(partial()), cx),
             (0, false) => self.handle_reply(Reply::Done, cx),
@@ -92,12 +96,28 @@ impl Channel {
     }
 
     pub(super) fn commit_settlements(&mut self, cx: &mut Cx<'_>) {
-        let (mut told, settled) =
-            (CoreSet::default(), self.transaction.as_mut().map(|it| std::mem::take(&mut it.settled)));
+        let (mut told, settled) = (Vec::new(), self.transaction.as_mut().map(|it| std::mem::take(&mut it.settled)));
         for (tags, outcome) in settled.into_iter().flatten() {
             self.release_tags(tags, outcome, Some(&mut told), cx.desk);
         }
-        self.raise_barriers(told, true, cx.desk);
-        self.answer_when_passed(&Method::TxCommitOk, cx);
+        let mut cores = CoreSet::default();
+        told.iter().for_each(|queue| cores.insert(queue.core(cx.desk.cores)));
+        self.raise_barriers(cores, true, cx.desk);
+        if told.is_empty() { self.answer(false, &Method::TxCommitOk, cx) } else { self.wait_for(Then::CommitOk(told)) }
     }
+}
+
+impl Connection {
+    /// These queues have lost touch with this node, and deliver anew all that was unacknowledged.
+    pub fn sever(&mut self, is_meant: impl Fn(QueueId) -> bool) {
+        for channel in self.channels.iter_mut().filter(|channel| channel.transaction.is_some()) {
+            let told = if let Some(Wait { then: Then::CommitOk(told), .. }) = &channel.wait { &told[..] } else { &[] };
+            channel.is_severed |= told.iter().copied().chain(channel.unacked.queues()).any(&is_meant);
+        }
+    }
+}
+
+pub fn severed() -> Error {
+    Code::PreconditionFailed
+        .because("the acks of this transaction may be lost: their queue has changed its leader or cannot be reached")
 }

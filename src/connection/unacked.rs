@@ -37,6 +37,11 @@ impl Unacked {
         self.consumed
     }
 
+    /// The queues of the messages that are not released, with repeats.
+    pub fn queues(&self) -> impl Iterator<Item = QueueId> {
+        self.held.iter().filter(|held| held.live > 0).map(|held| held.queue)
+    }
+
     pub fn next_tags(&mut self, count: u32) -> Range<u64> {
         self.last_tag += u64::from(count);
         self.last_tag + 1 - u64::from(count)..self.last_tag + 1

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Event, Verdict};
-use crate::base::{ChannelId, LaneNumber, NodeId, QueueId, Seq, Slot};
+use crate::base::{ChannelId, CoreId, LaneNumber, NodeId, QueueId, Seq, Slot};
 use crate::message::{Batch, Traits};
 use crate::topology::{Motion, Origin};
 
@@ -128,6 +128,8 @@ pub enum Dispatch {
     },
     Move(u64, Box<Motion>),
     Kept(u64),
+    /// Whether the core's orders wait for room on the disk.
+    Stalled(CoreId, bool),
     /// The slot has replicated queues, and so needs its group.
     Want(Slot),
     /// All cores have this version of the topology.

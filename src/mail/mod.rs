@@ -16,7 +16,7 @@ use smallvec::SmallVec;
 pub use staging::{Parcel, Staging};
 
 use crate::base::limits::KIB;
-use crate::base::{ChannelId, ConnectionId, ConsumerId, LaneNumber, QueueId, Seq, Time};
+use crate::base::{ChannelId, ConnectionId, ConsumerId, LaneNumber, NodeId, QueueId, Seq, Slot, Time};
 use crate::message::{Batch, Traits};
 use crate::topology::{Change, Request, User};
 use crate::wire::Error;
@@ -47,12 +47,14 @@ pub enum Mail {
     Apply(Arc<[Change]>),
     /// To the sequencer: the sender has reached this version.
     Applied(u64),
-    /// The rest is from a core of a cluster to itself. On one part of mail that was shared out.
+    /// The rest is only for the cores of a cluster. On one part of mail that was shared out.
     Part(usize, Verdict),
     /// For the guest with this origin, on its publish or barrier with this number.
     Guest(u32, u64, Verdict),
     /// All cores have this version of the cluster's topology.
     Reached(u64),
+    /// To every core: the queues of this slot, on this node or in its group, have taken back all their deliveries.
+    Severed(Slot, Option<NodeId>),
 }
 
 /// From a core to its host.
@@ -158,6 +160,8 @@ pub enum Outcome {
     Failed,
     /// They never reached their client.
     Bounced,
+    /// Their client's node was lost, so they may have reached it.
+    Lost,
 }
 
 /// To a queue.
@@ -271,6 +275,8 @@ pub enum Event {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
     Done,
+    /// A consumer of a stream has started at this offset, which `next` or `last` would not find again.
+    ReadingFrom(Seq),
     Counts {
         messages: u64,
         consumers: u32,

@@ -64,11 +64,9 @@ impl Queue {
             Command::Consume(subscription) => {
                 let ConsumerId { channel, serial } = subscription.consumer;
                 match (self.subscribe(&subscription, cx), subscription.resumed) {
-                    (outcome, false) => {
-                        cx.desk.outbox.reply(channel, outcome.map_or_else(Reply::Failed, |()| Reply::Done))
-                    }
+                    (outcome, false) => cx.desk.outbox.reply(channel, outcome.unwrap_or_else(Reply::Failed)),
                     (Err(_), true) => cx.desk.outbox.event(channel, Event::Cancelled { consumer: serial }),
-                    (Ok(()), true) => {}
+                    (Ok(_), true) => {}
                 }
             }
             Command::Cancel { consumer, .. } => {
@@ -96,14 +94,14 @@ impl Queue {
         cx.desk.outbox.event(consumer.channel, Event::PermitsSpent(permits));
     }
 
-    fn subscribe(&mut self, subscription: &Subscription, cx: &mut Context) -> Result<(), Error> {
+    fn subscribe(&mut self, subscription: &Subscription, cx: &mut Context) -> Result<Reply, Error> {
         let taken = self.consumers.len() > 0 || self.consumers.is_single();
         if self.consumers.exclusive || (subscription.exclusive && taken) {
             return Err(Code::AccessRefused.because(format_args!("{} in exclusive use", self.def.resource())));
         }
         let cursor = self.stream_cursor(subscription.offset, cx);
         self.consumers.add(subscription, cursor);
-        Ok(())
+        Ok(if self.is_stream() && cursor.1 == Time(0) { Reply::ReadingFrom(cursor.0) } else { Reply::Done })
     }
 
     fn cancel(&mut self, consumer: ConsumerId, closing: bool, cx: &mut Context) {

@@ -94,7 +94,8 @@ impl Queue {
             let Some(Span { lane: number, seqs }) = self.head(cx)? else { return Ok(None) };
             let (lane, first) = (self.lines.line(number).lane, seqs.start);
             let (alike_until, returns) = self.marks.returns_at(number, first);
-            let delivered_until = Some(cx.store.delivered(lane)).filter(|end| *end > first);
+            let delivered = self.groups.as_ref().map_or_else(|| cx.store.delivered(lane), |groups| groups.doubted);
+            let delivered_until = Some(delivered).filter(|end| *end > first);
             let end =
                 seqs.end.min(first.saturating_add(count_max)).min(alike_until).min(delivered_until.unwrap_or(Seq::MAX));
             let mut batch = cx.read(lane, first..end, bytes_max)?;
@@ -113,8 +114,8 @@ impl Queue {
             let span = Span::new(number, first, batch.count.into());
             self.take(&span, Some(batch.body_bytes.into()), cx);
             self.unacked += span.count();
-            // Groups go out of order, so their marks alone tell what was delivered.
-            if self.groups.is_none() {
+            // Groups go out of order, so their marks alone tell what was delivered. A next leader needs more.
+            if self.groups.is_none() || cx.desk.outbox.group.is_some() {
                 cx.store.mark_delivered(lane, span.seqs.end);
             }
             if returns > 0 && self.counts_returns() {

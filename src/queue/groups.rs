@@ -30,12 +30,23 @@ pub struct Groups {
     open: RangeSet,
     /// Messages from this one on have not been looked at.
     scanned: Seq,
+    /// Those before this one may have reached a client without a mark to tell, before a crash or a failover.
+    pub doubted: Seq,
 }
 
 impl Groups {
-    pub fn new(header: Name, hasher: Hasher) -> Self {
+    pub fn new(header: Name, doubted: Seq, hasher: Hasher) -> Self {
         let (followers, leaders) = (Map::with_hasher(hasher.clone()), Map::with_hasher(hasher));
-        Self { header, followers, follower_ranges: 0, departed: 0, leaders, open: RangeSet::default(), scanned: 0 }
+        Self {
+            header,
+            followers,
+            follower_ranges: 0,
+            departed: 0,
+            leaders,
+            open: RangeSet::default(),
+            scanned: 0,
+            doubted,
+        }
     }
 
     /// The first messages that may be delivered. It looks further into the line only when it knows of none.

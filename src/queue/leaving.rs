@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::forward::Cause;
-use super::{Context, FIRST_SCHEDULE_LANE, Queue};
+use super::{Context, FIRST_SCHEDULE_LANE, Queue, Role};
 use crate::base::QueueId;
 use crate::mail::Span;
 use crate::topology::{QueueDef, Request};
@@ -16,6 +16,12 @@ pub fn nameless(id: QueueId) -> Arc<QueueDef> {
 }
 
 impl Queue {
+    /// It has asked for its removal, which a late message might not outrun.
+    #[inline]
+    pub fn has_left(&self) -> bool {
+        self.parked.is_some() && matches!(self.role, Role::Leaving(_))
+    }
+
     pub(super) fn leave(&mut self, heir: QueueId, cx: &mut Context) {
         while let Some(span) = self.lines.most_urgent() {
             self.take(&span, None, cx);

@@ -153,7 +153,8 @@ impl Queue {
         self.consumers.set_single(options.single_active_consumer == Some(true));
         if old.group_header != options.group_header {
             let header = options.group_header.clone().filter(|_| self.lines.levels() == 1);
-            self.groups = header.map(|header| Box::new(Groups::new(header, cx.desk.hasher.clone())));
+            let doubted = cx.store.delivered(self.lines.line(0).lane);
+            self.groups = header.map(|header| Box::new(Groups::new(header, doubted, cx.desk.hasher.clone())));
         }
         if !options.deduplicate {
             self.keys = None;

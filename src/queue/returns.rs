@@ -28,6 +28,10 @@ impl Queue {
             Outcome::Requeued | Outcome::Failed if self.counts_returns() || self.groups.is_some() => {
                 self.count_return(span, outcome == Outcome::Failed, cx);
             }
+            Outcome::Lost => {
+                self.groups.iter_mut().for_each(|groups| groups.doubted = groups.doubted.max(span.seqs.end));
+                self.restore(span, cx);
+            }
             _ => self.restore(span, cx),
         }
     }

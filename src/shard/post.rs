@@ -1,11 +1,11 @@
 //! Takes each piece of mail to its queue, its connection or the sequencer.
 
 use super::Shard;
-use crate::base::{ChannelId, ConnectionId, CoreId};
+use crate::base::{ChannelId, ConnectionId, CoreId, QueueId};
 use crate::mail::cluster::Down;
 use crate::mail::{Event, Mail, Notice, Publish, Reply};
 use crate::store::Position;
-use crate::topology::Request;
+use crate::topology::{Home, Request};
 
 impl Shard {
     /// Takes what another core has sent, in order.
@@ -48,6 +48,11 @@ impl Shard {
             Mail::Guest(origin, number, verdict) => self.tell_guest(origin, Down::Verdict(number, verdict)),
             Mail::Part(join, verdict) => self.hear_part(join, verdict),
             Mail::Reached(version) => self.reached(version),
+            Mail::Severed(slot, node) => {
+                let home = |queue| cx.desk.topology.home(queue).map(Home::node);
+                let is_meant = |queue: QueueId| queue.slot() == slot && home(queue) == Some(node);
+                self.clients.with_all(|connection| connection.sever(is_meant));
+            }
 
             Mail::Publish(publish) => _ = self.queues.publish(&publish, publish.receipt, cx),
             Mail::Commit(publishes, receipt) => _ = self.queues.commit(&publishes, receipt, cx),

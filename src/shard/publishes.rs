@@ -85,6 +85,10 @@ impl Queues {
                 fate.refused.extend(self.has_left(id).then(|| 0..batch.count.into()));
                 continue;
             };
+            if queue.has_left() {
+                fate.refused.push(0..batch.count.into());
+                continue;
+            }
             match queue.intake(batch, *traits) {
                 Intake::Whole { lane, persistent } => {
                     let (ids, lanes) = &mut takers[usize::from(persistent)];

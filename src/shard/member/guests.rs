@@ -176,7 +176,7 @@ impl Shard {
             for ((queue, consumer, lane), seqs) in
                 held.iter().flat_map(|(key, held)| held.iter().map(move |seqs| (*key, seqs)))
             {
-                let settle = Command::Settle { span: Span { lane, seqs }, outcome: Outcome::Bounced, consumer };
+                let settle = Command::Settle { span: Span { lane, seqs }, outcome: Outcome::Lost, consumer };
                 self.queues.command(queue, settle, &mut self.cx);
             }
         }

@@ -51,6 +51,7 @@ pub struct Member {
     /// Queues that have had edits and that this node's topology does not know yet.
     strangers: BTreeSet<QueueId>,
     chores: VecDeque<Order>,
+    is_stalled: bool,
     unsynced_tickets: VecDeque<(Position, u64)>,
     council: Council,
 }

@@ -42,6 +42,10 @@ impl Shard {
                 }
             }
         }
+        let is_stalled = !self.member.chores.is_empty() && (self.member.is_stalled || self.cx.store.is_full());
+        if std::mem::replace(&mut self.member.is_stalled, is_stalled) != is_stalled {
+            dispatch(Dispatch::Stalled(self.core(), is_stalled), &mut self.cx.desk);
+        }
         while let Some((_, ticket)) = self.member.unsynced_tickets.pop_front_if(|(at, _)| self.cx.store.is_synced(*at))
         {
             dispatch(Dispatch::Kept(ticket), &mut self.cx.desk);

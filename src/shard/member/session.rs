@@ -4,14 +4,16 @@
 use std::collections::BTreeMap;
 
 use super::Post;
-use crate::base::{ChannelId, ConsumerId, NodeId, QueueId, Slot, Time};
+use crate::base::{ChannelId, ConsumerId, CoreId, NodeId, QueueId, Slot, Time};
 use crate::mail::cluster::{Body, Down, Letter, Shipment, Up};
-use crate::mail::{Command, Desk, Event, Receipt, Reply, StreamOffset, Subscription, Verdict};
+use crate::mail::{Command, Desk, Event, Mail, Receipt, Reply, StreamOffset, Subscription, Verdict};
 use crate::stats::Flow;
 use crate::wire::Code;
 
 /// How long mail waits for an answer, or for a group to have a leader.
 const PATIENCE_MS: u64 = 20_000;
+/// How many queues a warning names.
+const NAMES_MAX: usize = 4;
 
 /// The queues of one slot on one node, or in its group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,13 +34,15 @@ impl Unanswered {
         self.shipment.iter().flat_map(|it| &it.parcels).map(|(_, batch, _)| batch.bytes.len() + 128).sum()
     }
 
+    fn count(&self) -> u64 {
+        self.shipment.iter().flat_map(|it| &it.parcels).map(|(_, batch, _)| u64::from(batch.count)).sum()
+    }
+
     fn report(&self, verdict: Verdict, desk: &mut Desk) {
         let Some(receipt) = self.receipt else { return };
-        let count: u64 =
-            self.shipment.iter().flat_map(|it| &it.parcels).map(|(_, batch, _)| u64::from(batch.count)).sum();
         desk.outbox.post(receipt.answer(match verdict {
             Verdict::Refused(places) => {
-                Verdict::Refused(receipt.first + places.start..receipt.first + places.end.min(count))
+                Verdict::Refused(receipt.first + places.start..receipt.first + places.end.min(self.count()))
             }
             Verdict::Handled { .. } => Verdict::Handled { first: receipt.first },
         }));
@@ -56,12 +60,25 @@ pub struct Session {
     consumers: BTreeMap<ConsumerId, (QueueId, Subscription)>,
     /// The barrier that nothing has been sent after, and whether it is answered.
     last_barrier: Option<(u64, bool)>,
+    /// Since it was last open: whether any message has come through it, and whether the log has told of dropped ones.
+    has_delivered: bool,
+    has_warned: bool,
 }
 
 impl Session {
     pub fn new(route: Route) -> Self {
-        let (unanswered, questions, consumers) = Default::default();
-        Self { route, far: None, unanswered, unanswered_bytes: 0, questions, consumers, last_barrier: None }
+        let (unanswered, questions, consumers, last_barrier, has_delivered, has_warned) = Default::default();
+        Self {
+            route,
+            far: None,
+            unanswered,
+            unanswered_bytes: 0,
+            questions,
+            consumers,
+            last_barrier,
+            has_delivered,
+            has_warned,
+        }
     }
 
     pub fn far(&self) -> Option<(NodeId, u64)> {
@@ -143,6 +160,7 @@ impl Session {
     }
 
     fn note(&mut self, channel: ChannelId, event: &Event) {
+        self.has_delivered |= event.delivery(channel).is_some();
         match event {
             Event::Deliver { consumer, delivery } => {
                 let resume_at = StreamOffset::At(delivery.span().seqs.end);
@@ -165,6 +183,11 @@ impl Session {
                     (Some((.., Command::Consume(it))), Event::Reply(Reply::Done)) => {
                         self.consumers.entry(it.consumer).and_modify(|(_, it)| it.resumed = true);
                     }
+                    (Some((.., Command::Consume(it))), Event::Reply(Reply::ReadingFrom(seq))) => {
+                        let note =
+                            |(_, it): &mut (_, Subscription)| (it.resumed, it.offset) = (true, StreamOffset::At(*seq));
+                        self.consumers.entry(it.consumer).and_modify(note);
+                    }
                     (Some((.., Command::Consume(it))), _) => drop(self.consumers.remove(&it.consumer)),
                     _ => {}
                 }
@@ -175,7 +198,7 @@ impl Session {
 
     /// Starts anew, and sends again what is unanswered.
     pub fn open(&mut self, far: (NodeId, u64), post: &mut Post, desk: &mut Desk) {
-        self.far = Some((far, post.number()));
+        (self.far, self.has_warned) = (Some((far, post.number())), false);
         let publishes =
             self.unanswered.iter().filter_map(|(number, it)| Some(Up::Publish(*number, it.shipment.clone()?)));
         let resumed = self.consumers.values().filter(|(_, it)| it.resumed);
@@ -189,6 +212,10 @@ impl Session {
     /// The far end has given back all that this one's channels held, so what only waited for that is answered.
     pub fn close(&mut self, desk: &mut Desk) {
         self.far = None;
+        if std::mem::take(&mut self.has_delivered) {
+            CoreId::all(desk.cores)
+                .for_each(|core| desk.outbox.send(core, Mail::Severed(self.route.slot, self.route.node)));
+        }
         for (_, barrier) in self.unanswered.extract_if(.., |_, it| it.shipment.is_none()) {
             barrier.report(Verdict::Handled { first: 0 }, desk);
         }
@@ -211,20 +238,25 @@ impl Session {
 
     /// Refuses all that waits in a closed session. The consumers of a group wait on, for its next leader.
     pub fn give_up(&mut self, desk: &mut Desk) {
-        for refused in std::mem::take(&mut self.unanswered).into_values() {
-            refused.report(Verdict::Refused(0..u32::MAX.into()), desk);
-            refused.report(Verdict::Handled { first: 0 }, desk);
-            for (_, batch, _) in
-                refused.shipment.iter().filter(|_| refused.receipt.is_none()).flat_map(|it| &it.parcels)
-            {
-                desk.stats.flow.add(Flow::Undeliverable, batch.count.into(), desk.now);
-            }
-        }
-        self.unanswered_bytes = 0;
         let reason = match self.route.node {
             Some(_) => "the home node of the queue is down or inaccessible",
             None => "the queue has no leader: a majority of its replicas is down or inaccessible",
         };
+        for refused in std::mem::take(&mut self.unanswered).into_values() {
+            refused.report(Verdict::Refused(0..u32::MAX.into()), desk);
+            refused.report(Verdict::Handled { first: 0 }, desk);
+            if refused.receipt.is_none() {
+                desk.stats.flow.add(Flow::Undeliverable, refused.count(), desk.now);
+                if !std::mem::replace(&mut self.has_warned, true) {
+                    let topology = &desk.topology;
+                    let parcels = || refused.shipment.iter().flat_map(|it| &it.parcels);
+                    let queues = topology.queues().filter(|def| parcels().any(|(ids, ..)| ids.contains(&def.id)));
+                    let names: Vec<_> = queues.take(NAMES_MAX).map(|def| def.resource().to_string()).collect();
+                    tracing::warn!("dropping messages that were published without confirms to {names:?}: {reason}");
+                }
+            }
+        }
+        self.unanswered_bytes = 0;
         for channel in std::mem::take(&mut self.questions).into_keys() {
             desk.outbox.reply(channel, Reply::Failed(Code::NotFound.because(reason)));
         }
