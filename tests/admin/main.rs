@@ -9,6 +9,7 @@ mod config;
 mod console;
 mod ctl;
 mod definitions;
+#[path = "../support/http.rs"]
 mod http;
 mod metrics;
 mod policies;

@@ -2,6 +2,7 @@
 
 mod alarms;
 mod check;
+#[path = "../support/client.rs"]
 mod client;
 mod full_disk;
 mod kills;

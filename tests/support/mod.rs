@@ -30,9 +30,9 @@ pub fn directory() -> TempDir {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
 }
 
-/// The binary, deaf to the `LEVERET_*` variables of whoever runs the tests.
+/// The binary, deaf to the `LEVERET_*` variables of whoever runs the tests. `BINARY` may name another build.
 pub fn command() -> Command {
-    let mut command = Command::new(BINARY);
+    let mut command = Command::new(std::env::var_os("BINARY").unwrap_or(BINARY.into()));
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"LEVERET_")) {
         command.env_remove(name);
     }

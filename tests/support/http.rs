@@ -1,5 +1,7 @@
 //! A plain HTTP client, one connection a request.
 
+#![allow(dead_code, reason = "each test binary uses a different part")]
+
 use std::io::Write;
 use std::net::{SocketAddr, TcpStream};
 

@@ -1,5 +1,7 @@
 //! A blocking client with one channel, for numbered messages whose bodies can be checked.
 
+#![allow(dead_code, reason = "each test binary uses a different part")]
+
 use leveret::client::{Connection, Error, Incoming};
 use leveret::wire::{Method, MethodId, Properties, Table, frame};
 
@@ -16,6 +18,22 @@ pub struct Delivery {
     pub tag: u64,
     pub number: u64,
     pub redelivered: bool,
+    /// The headers `x-stream-offset` and `x-delivery-count`.
+    pub offset: Option<i64>,
+    pub returns: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Heard {
+    Delivery(Delivery),
+    /// All publishes up to this tag have their answer, and those that had none yet have this one.
+    Confirm {
+        tag: u64,
+        is_ack: bool,
+    },
+    Cancel,
+    CommitOk,
+    Other(MethodId),
 }
 
 pub struct Client(pub Connection);
@@ -53,10 +71,20 @@ impl Client {
 
     /// Buffers a persistent message.
     pub fn publish(&mut self, queue: &str, number: u64, len: usize) {
+        self.publish_with(("", queue), None, number, len);
+    }
+
+    pub fn publish_with(&mut self, (exchange, key): (&str, &str), headers: Option<Table<'_>>, number: u64, len: usize) {
         let (mut properties, out) = (Vec::new(), &mut self.0.outbox.bytes);
-        Properties { delivery_mode: Some(Properties::PERSISTENT), ..Properties::default() }.encode(&mut properties);
-        Method::BasicPublish { exchange: b"", routing_key: queue.as_bytes(), mandatory: false, immediate: false }
-            .encode(1, out);
+        Properties { delivery_mode: Some(Properties::PERSISTENT), headers, ..Properties::default() }
+            .encode(&mut properties);
+        Method::BasicPublish {
+            exchange: exchange.as_bytes(),
+            routing_key: key.as_bytes(),
+            mandatory: false,
+            immediate: false,
+        }
+        .encode(1, out);
         frame::encode_header(1, len, &properties, out);
         frame::encode_body(1, &body(number, len), self.0.terms.frame_max, out, |out, piece| {
             out.extend_from_slice(piece)
@@ -88,8 +116,12 @@ impl Client {
     }
 
     pub fn consume(&mut self, queue: &str, prefetch_count: u16) -> Result<(), Error> {
+        self.consume_with(queue, prefetch_count, Table::default())
+    }
+
+    pub fn consume_with(&mut self, queue: &str, prefetch_count: u16, arguments: Table<'_>) -> Result<(), Error> {
         self.0.call(1, &Method::BasicQos { prefetch_size: 0, prefetch_count, global: false })?;
-        let (queue, consumer_tag, no, arguments) = (queue.as_bytes(), &b""[..], false, Default::default());
+        let (queue, consumer_tag, no) = (queue.as_bytes(), &b"consumer"[..], false);
         let consume = Method::BasicConsume {
             queue,
             consumer_tag,
@@ -102,23 +134,47 @@ impl Client {
         self.0.call(1, &consume)
     }
 
-    /// The next delivery, which must be intact, or `None` for any other method.
+    /// The next delivery, or `None` for any other method.
     pub fn next(&mut self) -> Result<Option<Delivery>, Error> {
-        let (mut method, mut len, mut bytes) = (None, usize::MAX, Vec::new());
+        self.hear().map(|heard| if let Heard::Delivery(delivery) = heard { Some(delivery) } else { None })
+    }
+
+    /// The next method. A delivery must be intact.
+    pub fn hear(&mut self) -> Result<Heard, Error> {
+        let mut delivery = Delivery { tag: 0, number: 0, redelivered: false, offset: None, returns: None };
+        let (mut len, mut bytes) = (usize::MAX, Vec::new());
         while bytes.len() < len {
-            match self.0.inbox.take()? {
-                Some((_, Incoming::Method(Method::BasicDeliver { tag, redelivered, .. }))) => {
-                    method = Some((tag, redelivered))
+            match self.0.inbox.take()?.map(|(_, incoming)| incoming) {
+                Some(Incoming::Method(Method::BasicDeliver { tag, redelivered, .. })) => {
+                    (delivery.tag, delivery.redelivered) = (tag, redelivered)
                 }
-                Some((_, Incoming::Method(_))) => return Ok(None),
-                Some((_, Incoming::Header(header))) => len = header.body_bytes as usize,
-                Some((_, Incoming::Body(piece))) => bytes.extend_from_slice(piece),
+                Some(Incoming::Method(Method::BasicAck { tag, .. })) => {
+                    return Ok(Heard::Confirm { tag, is_ack: true });
+                }
+                Some(Incoming::Method(Method::BasicNack { tag, .. })) => {
+                    return Ok(Heard::Confirm { tag, is_ack: false });
+                }
+                Some(Incoming::Method(Method::BasicCancel { .. })) => return Ok(Heard::Cancel),
+                Some(Incoming::Method(Method::TxCommitOk)) => return Ok(Heard::CommitOk),
+                Some(Incoming::Method(method)) => return Ok(Heard::Other(method.id())),
+                Some(Incoming::Header(header)) => {
+                    let headers = Properties::decode(header.properties)?.headers.unwrap_or_default();
+                    let number = |name| headers.get(name)?.integer();
+                    (delivery.offset, delivery.returns) = (number("x-stream-offset"), number("x-delivery-count"));
+                    len = header.body_bytes as usize;
+                }
+                Some(Incoming::Body(piece)) => bytes.extend_from_slice(piece),
                 None => self.0.wait()?,
             }
         }
-        let number = u64::from_le_bytes(*bytes.first_chunk().unwrap());
-        assert!(bytes == body(number, len), "message {number} is damaged");
-        Ok(method.map(|(tag, redelivered)| Delivery { tag, number, redelivered }))
+        delivery.number = u64::from_le_bytes(*bytes.first_chunk().unwrap());
+        assert!(bytes == body(delivery.number, len), "message {} is damaged", delivery.number);
+        Ok(Heard::Delivery(delivery))
+    }
+
+    /// The next deliveries.
+    pub fn take(&mut self, count: usize) -> Vec<Delivery> {
+        (0..count).map(|_| self.next().unwrap().expect("a delivery")).collect()
     }
 
     pub fn ack_through(&mut self, tag: u64) {
@@ -131,5 +187,5 @@ pub fn contents(uri: &str, queue: &str) -> Vec<Delivery> {
     let mut client = Client::open(uri).unwrap();
     let count = client.declare(queue).unwrap();
     client.consume(queue, 0).unwrap();
-    (0..count).map(|_| client.next().unwrap().unwrap()).collect()
+    client.take(count as usize)
 }
