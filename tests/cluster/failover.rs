@@ -100,7 +100,7 @@ fn a_rolling_restart_refuses_and_repeats_nothing() {
 fn a_follower_that_comes_and_goes_causes_no_election() {
     let mut nodes = Nodes::three();
     nodes.declare(0, "q", &[QUORUM]);
-    let leader = nodes.leader(0, "q");
+    let [leader, ..] = nodes.roles("q");
     // The first node leads the topology.
     let follower = (1..3).find(|node| *node != leader).unwrap();
     let terms = nodes.terms(leader);

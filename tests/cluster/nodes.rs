@@ -138,13 +138,14 @@ impl Nodes {
         deliveries
     }
 
-    /// Waits until the queue's three replicas have answered a leader, and names it.
-    pub fn leader(&self, asked: usize, queue: &str) -> usize {
-        eventually("a leader", || {
-            let queue = self.http(asked).get(&format!("queues/%2f/{queue}"));
-            let is_whole = queue["replica_lag"].as_object().is_some_and(|lags| lags.len() == 3);
-            (0..self.brokers.len()).find(|node| is_whole && queue["leader"] == self.name(*node))
-        })
+    /// Waits until each group of three nodes is led by the one that keeps the lead, so that it does not move again.
+    pub fn wait_for_balance(&self) {
+        let is_settled = |group: &Json| {
+            let slot = group["name"].as_str().unwrap().parse::<usize>();
+            slot.ok().is_none_or(|slot| group["leader"] == self.name(slot % 3))
+        };
+        eventually("the leaders to settle", || self.groups(0).iter().all(is_settled).then_some(()));
+        self.wait_for_members(0, 0..3);
     }
 
     /// Kills the queue's leader, and names it and the two survivors.
@@ -156,7 +157,9 @@ impl Nodes {
 
     /// The leader, and the two others.
     pub fn roles(&self, queue: &str) -> [usize; 3] {
-        let leader = self.leader(0, queue);
+        self.wait_for_balance();
+        let name = self.http(0).get(&format!("queues/%2f/{queue}"))["leader"].take();
+        let leader = (0..3).find(|node| self.name(*node) == name).unwrap();
         [leader, (leader + 1) % 3, (leader + 2) % 3]
     }
 
@@ -164,7 +167,6 @@ impl Nodes {
     pub fn wait_for_members(&self, asked: usize, members: impl IntoIterator<Item = usize>) {
         let names: Vec<_> = members.into_iter().map(|node| self.name(node)).collect();
         eventually("the replicas to be in place", || {
-            let status = self.http(asked).get("cluster/status");
             let is_whole = |group: &Json| {
                 let (members, count) = (group["members"].as_array().unwrap(), names.len());
                 let is_in_step =
@@ -172,14 +174,17 @@ impl Nodes {
                 members.len() == if group["name"] == "topology" { count } else { count.min(3) }
                     && members.iter().all(is_in_step)
             };
-            status["groups"].as_array().unwrap().iter().all(is_whole).then_some(())
+            self.groups(asked).iter().all(is_whole).then_some(())
         });
     }
 
     /// The term of each group, which rises with each election.
     pub fn terms(&self, asked: usize) -> Vec<Json> {
-        let status = self.http(asked).get("cluster/status");
-        status["groups"].as_array().unwrap().iter().map(|group| group["term"].clone()).collect()
+        self.groups(asked).iter().map(|group| group["term"].clone()).collect()
+    }
+
+    fn groups(&self, asked: usize) -> Vec<Json> {
+        serde_json::from_value(self.http(asked).get("cluster/status")["groups"].take()).unwrap()
     }
 }
 

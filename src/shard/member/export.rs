@@ -3,13 +3,14 @@
 
 use std::collections::BTreeMap;
 
-use crate::base::limits::KIB;
+use crate::base::limits::MIB;
 use crate::base::{LaneNumber, QueueId, Seq, Slot};
 use crate::shard::Shard;
 use crate::store::{Edit, LaneEnd, Step};
 use crate::topology::Change;
 
-const CHUNK_BYTES: usize = 512 * KIB;
+/// The receiver syncs each.
+const CHUNK_BYTES: usize = 2 * MIB;
 const STEP_BYTES: usize = 256;
 
 pub struct Export {
