@@ -45,10 +45,10 @@ fn read_all(mut store: Store) -> Result<(), Failure> {
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let mut disk = WRITTEN.fork();
-    let paths = disk.paths();
+    let disk = WRITTEN.fork();
+    let paths = disk.state().paths();
     for &[file, kind, high, low, value] in input.as_chunks().0 {
-        disk.damage(&paths[usize::from(file) % paths.len()], |bytes| {
+        disk.state().damage(&paths[usize::from(file) % paths.len()], |bytes| {
             let (at, len) = (usize::from(u16::from_be_bytes([high, low])) % bytes.len().max(1), bytes.len());
             let span = at..len.min(at + usize::from(value));
             match kind % 4 {
