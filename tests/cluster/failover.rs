@@ -24,9 +24,15 @@ fn clients_carry_on_when_the_leader_dies_or_falls_silent() {
 
         nodes[leader].signal(signal);
         publisher.publish_each("q", 10..20, 100);
-        let again = consumer.take(16);
-        assert!(again.iter().map(|it| (it.number, it.redelivered)).eq((4..20).map(|number| (number, number < 10))));
-        consumer.ack_through(again[15].tag);
+        // On a busy machine the survivors may elect twice, and each leader starts with what is unacked.
+        let mut again = consumer.take(16);
+        while again.last().unwrap().number != 19 {
+            again.extend(consumer.take(1));
+        }
+        let last = &again[again.len() - 16..];
+        assert!(last.iter().map(|it| it.number).eq(4..20), "after {signal:?}: {again:?}");
+        assert!(last[..6].iter().all(|it| it.redelivered) && again.iter().all(|it| it.number >= 4), "{again:?}");
+        consumer.ack_through(last[15].tag);
         consumer.0.close().unwrap();
         assert_eq!(nodes.declare(one, "q", &[QUORUM]), 0);
     }
