@@ -35,7 +35,7 @@ fn measure(signal: Signal) {
         nodes[lost].start();
     }
     pauses.sort_unstable();
-    println!("median {:.0?}, longest {:.0?} of {ROUNDS}", pauses[ROUNDS / 2], pauses[ROUNDS - 1]);
+    println!("median {} ms, longest {} ms of {ROUNDS}", pauses[ROUNDS / 2].as_millis(), pauses[ROUNDS - 1].as_millis());
 }
 
 #[test]
