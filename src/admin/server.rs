@@ -17,12 +17,10 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::operator::is_operator;
-use crate::runtime::Tls;
+use crate::runtime::{Tls, machine};
 
 /// How long a TLS handshake or a request's head may take, and a connection may stay idle.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
-/// Beyond this many on one listener, new connections wait, and leave the file descriptors to AMQP.
-const CONNECTIONS_MAX: usize = 1024;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
@@ -37,7 +35,8 @@ pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 pub async fn serve_network(listener: TcpListener, tls: Option<Arc<Tls>>, router: Router) {
-    let places = Arc::new(Semaphore::new(CONNECTIONS_MAX));
+    // Past this, new connections wait, and leave the descriptors to the store.
+    let places = Arc::new(Semaphore::new(machine::http_connections_max()));
     while let Ok(place) = places.clone().acquire_owned().await {
         let Ok((socket, peer)) = listener.accept().await else {
             sleep(ACCEPT_RETRY).await;

@@ -39,10 +39,18 @@ fn raise(resource: Resource) -> u64 {
     getrlimit(resource).current.unwrap_or(u64::MAX)
 }
 
+fn descriptors_max() -> usize {
+    usize::try_from(raise(Resource::Nofile)).unwrap_or(usize::MAX)
+}
+
+/// How many connections each of the three HTTP listeners may have. One may need a second descriptor.
+pub fn http_connections_max() -> usize {
+    (descriptors_max() / 32).clamp(2, 1024)
+}
+
 /// How many sockets clients may have, after what the stores, the reactors and HTTP need.
 pub fn sockets_max(cores: usize) -> usize {
-    let limit = usize::try_from(raise(Resource::Nofile)).unwrap_or(usize::MAX);
-    limit.saturating_sub(32 + 16 * cores + (limit / 8).min(2048))
+    descriptors_max().saturating_sub(32 + 16 * cores + 3 * 2 * http_connections_max())
 }
 
 pub fn check_io_uring() -> anyhow::Result<()> {

@@ -1,13 +1,14 @@
 //! `leveret serve`: how it starts, refuses to start, and stops.
 
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 
 use rustix::process::Signal;
 
+use crate::blocking;
 use crate::client::*;
 use crate::raw;
-use crate::support::BINARY;
+use crate::support::{BINARY, eventually};
 
 #[track_caller]
 fn assert_advice(log: &str, words: &[&str]) {
@@ -46,6 +47,25 @@ fn a_low_limit_on_locked_memory_is_explained() {
     let output = shell.envs([("LEVERET_HTTP", "off"), ("LEVERET_METRICS", "off")]).output().unwrap();
     assert!(!output.status.success());
     assert_advice(&String::from_utf8_lossy(&output.stderr), &["64 KiB", "ulimit -l"]);
+}
+
+#[test]
+fn running_out_of_descriptors_refuses_new_connections_and_nothing_else() {
+    let mut broker = Broker::new(2).env("LEVERET_HTTP", "127.0.0.1:0");
+    broker.files_max = Some(160);
+    broker.start();
+    let (uri, http) = (broker.uri(), broker.address("HTTP"));
+    let mut publisher = blocking::Client::confirming(&uri).unwrap();
+    publisher.declare("q").unwrap();
+    let others: Vec<_> = (0..160).map_while(|_| blocking::Client::open(&uri).ok()).collect();
+    assert!(others.len() < 160);
+    let _waiting: Vec<_> = (0..100).map(|_| TcpStream::connect(http).unwrap()).collect();
+
+    // The log needs new files for this.
+    publisher.publish_each("q", 0..70, 1 << 20);
+    assert_eq!(publisher.declare("q").unwrap(), 70);
+    drop(others);
+    eventually("room for a connection", || blocking::Client::open(&uri).ok());
 }
 
 #[test]

@@ -2,6 +2,8 @@
 //! that queue's dead letters seldom share one.
 
 mod backpressure;
+#[path = "../support/client.rs"]
+mod blocking;
 mod client;
 mod command;
 mod connections;

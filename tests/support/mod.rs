@@ -32,7 +32,10 @@ pub fn directory() -> TempDir {
 
 /// The binary, deaf to the `LEVERET_*` variables of whoever runs the tests. `BINARY` may name another build.
 pub fn command() -> Command {
-    let mut command = Command::new(std::env::var_os("BINARY").unwrap_or(BINARY.into()));
+    deaf(Command::new(std::env::var_os("BINARY").unwrap_or(BINARY.into())))
+}
+
+fn deaf(mut command: Command) -> Command {
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"LEVERET_")) {
         command.env_remove(name);
     }
@@ -58,6 +61,8 @@ pub struct Broker {
     pub cores: usize,
     pub flags: Vec<OsString>,
     pub environment: BTreeMap<OsString, OsString>,
+    /// A hard limit on open files for the next start.
+    pub files_max: Option<u64>,
     home: TempDir,
     process: Option<Child>,
 }
@@ -65,7 +70,14 @@ pub struct Broker {
 impl Broker {
     /// One that has not started yet. It will serve only AMQP, on a free port.
     pub fn new(cores: usize) -> Self {
-        let broker = Self { cores, flags: Vec::new(), environment: BTreeMap::new(), home: directory(), process: None };
+        let broker = Self {
+            cores,
+            flags: Vec::new(),
+            environment: BTreeMap::new(),
+            files_max: None,
+            home: directory(),
+            process: None,
+        };
         broker.env("LEVERET_AMQP", "127.0.0.1:0").env("LEVERET_HTTP", "off").env("LEVERET_METRICS", "off")
     }
 
@@ -96,7 +108,11 @@ impl Broker {
     /// Starts the process with an empty log, and does not wait for it.
     pub fn spawn(&mut self) {
         assert!(!self.is_running(), "the broker runs already");
-        let mut command = command();
+        let mut command = self.files_max.map_or_else(command, |most| {
+            let mut shell = deaf(Command::new("sh"));
+            shell.args(["-c", &format!("ulimit -n {most} && exec \"$0\" \"$@\""), BINARY]);
+            shell
+        });
         command.env("LEVERET_CORES", self.cores.to_string()).env("LEVERET_DATA_DIR", self.data());
         command.arg("serve").args(&self.flags).envs(&self.environment).current_dir(self.home());
         command.stdin(Stdio::null()).stderr(File::create(self.home().join("log")).unwrap());
