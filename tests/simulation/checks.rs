@@ -95,7 +95,13 @@ impl Ledger {
     fn check_repetition(&self, copy: CopyId, delivery: &Delivery<'_>) {
         let Some(known) = self.copies.get(&copy).filter(|_| !self.may_be_doubled(copy)) else { return };
         self.require(known.holder.is_none() || self.may_be_closing(), copy, "was delivered while it was unacked");
-        self.require(known.deliveries == 0 || delivery.redelivered, copy, "came again without the flag");
+        // The first delivery may still be on its way to a closed channel when the second has arrived elsewhere.
+        let is_overtaken = known.holder.is_some() && self.may_be_closing();
+        self.require(
+            known.deliveries == 0 || delivery.redelivered || is_overtaken,
+            copy,
+            "came again without the flag",
+        );
         let settled = known.settled.is_some_and(|act| self.stands(act));
         self.require(!settled, copy, "came back after it was settled");
     }
