@@ -13,7 +13,7 @@ use super::jobs::Jobs;
 use super::mailbox::{Bell, Mailbox};
 use super::reactor::{self, Parts};
 use super::sockets::Arrival;
-use super::{Clock, Tls, fail, spawn};
+use super::{Clock, Tls, fail, machine, spawn};
 use crate::base::CoreId;
 use crate::mail::Notice;
 use crate::shard::Shard;
@@ -91,11 +91,15 @@ impl Cores {
                 observer,
                 clock: plan.clock,
                 busy_poll: plan.busy_poll,
+                may_spin: bells.len() <= plan.cpus.len(),
             };
             let ended = cores.ended.clone();
             spawn(format!("core-{at}"), move || {
+                // glommio's own pinning reads /sys, which a chroot may lack.
+                machine::confine_to(&[cpu])
+                    .unwrap_or_else(|error| fail(format_args!("cannot pin a core to CPU {cpu}: {error}")));
                 // A short preemption timer can park the executor with runnable tasks. Turns are bounded instead.
-                let builder = LocalExecutorBuilder::new(Placement::Fixed(cpu)).preempt_timer(Duration::from_secs(3600));
+                let builder = LocalExecutorBuilder::new(Placement::Unbound).preempt_timer(Duration::from_secs(3600));
                 let executor = builder.io_memory(65536).make();
                 let executor =
                     executor.unwrap_or_else(|error| fail(format_args!("cannot start a core on CPU {cpu}: {error}")));

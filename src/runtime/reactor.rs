@@ -22,6 +22,8 @@ const YIELD: Duration = Duration::from_nanos(300);
 
 /// How long a core that has had input waits for more before it sleeps.
 const LINGER: Duration = Duration::from_micros(200);
+/// While input keeps coming within this time, that much of the wait is spun: waking a CPU takes a good part of it.
+const SPIN_US: u64 = 50;
 /// How long it may go on without a look at its rings.
 const ROUND_US: u64 = 250;
 
@@ -35,6 +37,8 @@ pub struct Parts {
     pub observer: Observer,
     pub clock: Clock,
     pub busy_poll: bool,
+    /// No other core shares its CPU.
+    pub may_spin: bool,
 }
 
 struct Reactor {
@@ -48,6 +52,8 @@ struct Reactor {
     input_us: u64,
     /// When it last looked at its rings.
     round_us: u64,
+    /// How long the last wait was.
+    waited_us: u64,
     is_ending: bool,
 }
 
@@ -55,15 +61,26 @@ struct Reactor {
 pub async fn run(parts: Parts) -> Shard {
     socket::wake_with(Some(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await));
     let (sockets, timer) = (Sockets::new(), (Time(0), Timer::new(Duration::ZERO)));
-    let mut reactor =
-        Reactor { parts, sockets, control: None, timer, had_input: false, input_us: 0, round_us: 0, is_ending: false };
+    let mut reactor = Reactor {
+        parts,
+        sockets,
+        control: None,
+        timer,
+        had_input: false,
+        input_us: 0,
+        round_us: 0,
+        waited_us: u64::MAX,
+        is_ending: false,
+    };
     loop {
         let next = reactor.turn();
         if reactor.is_ending && !reactor.parts.shard.awaits_jobs() {
             socket::wake_with(None);
             return reactor.parts.shard;
         }
+        let began_us = reactor.parts.clock.now_us();
         reactor.wait(next).await;
+        reactor.waited_us = reactor.parts.clock.now_us() - began_us;
     }
 }
 
@@ -134,14 +151,20 @@ impl Reactor {
 
     /// Says whether input came. `None` means that only the rings can tell.
     fn linger(&mut self, is_busy: bool) -> Option<bool> {
-        let until_us = self.parts.clock.now_us() + LINGER.as_micros() as u64;
+        let Parts { clock, shard, busy_poll, may_spin, .. } = &self.parts;
+        // A sync needs the CPU.
+        let spins = *may_spin && self.waited_us <= SPIN_US && !shard.awaits_jobs();
+        let (clock, busy_poll, began_us) = (*clock, *busy_poll, clock.now_us());
+        let (spin_until_us, until_us) =
+            (began_us + if spins { SPIN_US } else { 0 }, began_us + LINGER.as_micros() as u64);
         loop {
-            let blocks = !is_busy && !self.parts.busy_poll;
+            let now_us = clock.now_us();
+            let blocks = !is_busy && !busy_poll && now_us >= spin_until_us;
             if blocks {
                 self.parts.bell.announce_lingering();
             }
-            let (has_mail, Parts { bell, clock, .. }) = (self.has_mail(), &self.parts);
-            let (timeout, now_us) = (if blocks && !has_mail { LINGER } else { Duration::ZERO }, clock.now_us());
+            let (has_mail, bell) = (self.has_mail(), &self.parts.bell);
+            let timeout = if blocks && !has_mail { LINGER } else { Duration::ZERO };
             let found = self.sockets.linger(bell.descriptor(), timeout, now_us);
             if blocks {
                 bell.wake_up();
