@@ -2,7 +2,7 @@
 
 import { ApiError, get, vhostNames } from "./api.js";
 import { h } from "./dom.js";
-import { count, counted } from "./format.js";
+import { count, counted, perSecond, rate } from "./format.js";
 import { icon } from "./icons.js";
 import { empty, named } from "./parts.js";
 import { currentRoute, here, refine } from "./route.js";
@@ -50,6 +50,10 @@ export const numberColumn = (title, sort, value, format = count) => ({
   numeric: true,
   cell: (row) => h("span", { class: value(row) === 0 && "muted" }, format(value(row))),
 });
+
+/** @type {(title: string, counter: string) => Column<{ message_stats?: Rates }>} */
+export const rateColumn = (title, counter) =>
+  numberColumn(title, `message_stats.${counter}_details.rate`, (row) => rate(row.message_stats, counter), perSecond);
 
 /** @type {Column<{ vhost: string }>} */
 export const vhostColumn = { title: "Virtual host", sort: "vhost", cell: (row) => named(row.vhost) };

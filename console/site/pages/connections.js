@@ -3,10 +3,10 @@
 import { get, remove } from "../lib/api.js";
 import { chart } from "../lib/chart.js";
 import { dangerButton, strong } from "../lib/dialog.js";
-import { bytes, count, duration, perSecond, plain, rate } from "../lib/format.js";
+import { bytes, count, duration, plain, rate } from "../lib/format.js";
 import { badge, card, chips, empty, facts, heading, link, muted, named, pair, queueLink } from "../lib/parts.js";
 import { go } from "../lib/route.js";
-import { getPage, listing, numberColumn, pagerOf, table, vhostColumn } from "../lib/table.js";
+import { getPage, listing, numberColumn, pagerOf, rateColumn, table, vhostColumn } from "../lib/table.js";
 import { ratesChart } from "../lib/traffic.js";
 
 /** @import { Page } from "../lib/route.js" */
@@ -52,13 +52,8 @@ const CHANNEL_COLUMNS = [
   { title: "Mode", cell: mode },
   numberColumn("Consumers", "consumer_count", (it) => it.consumer_count),
   numberColumn("Unacked", "messages_unacknowledged", (it) => it.messages_unacknowledged),
-  numberColumn("Published", "message_stats.publish_details.rate", (it) => rate(it.message_stats, "publish"), perSecond),
-  numberColumn(
-    "Delivered",
-    "message_stats.deliver_get_details.rate",
-    (it) => rate(it.message_stats, "deliver_get"),
-    perSecond,
-  ),
+  rateColumn("Published", "publish"),
+  rateColumn("Delivered", "deliver_get"),
 ];
 
 /** @type {(consumers: Consumer[]) => Child} */

@@ -2,10 +2,10 @@
 
 import { put } from "../lib/api.js";
 import { ask, vhostField } from "../lib/dialog.js";
-import { duration, perSecond, rate } from "../lib/format.js";
+import { duration } from "../lib/format.js";
 import { addButton, badge, empty, heading, muted, queueLink, traits } from "../lib/parts.js";
 import { go } from "../lib/route.js";
-import { listing, numberColumn, vhostColumn } from "../lib/table.js";
+import { listing, numberColumn, rateColumn, vhostColumn } from "../lib/table.js";
 
 /** @import { Page } from "../lib/route.js" */
 /** @import { Column } from "../lib/table.js" */
@@ -65,13 +65,8 @@ const COLUMNS = [
   numberColumn("Unacked", "messages_unacknowledged", (it) => it.messages_unacknowledged),
   { title: "Oldest", sort: "oldest_message_age_ms", numeric: true, cell: oldest },
   numberColumn("Consumers", "consumers", (it) => it.consumers),
-  numberColumn("In", "message_stats.publish_details.rate", (it) => rate(it.message_stats, "publish"), perSecond),
-  numberColumn(
-    "Out",
-    "message_stats.deliver_get_details.rate",
-    (it) => rate(it.message_stats, "deliver_get"),
-    perSecond,
-  ),
+  rateColumn("In", "publish"),
+  rateColumn("Out", "deliver_get"),
 ];
 
 /** @type {Page} */
