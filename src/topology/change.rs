@@ -1,13 +1,12 @@
 //! The steps by which a topology changes. Applying one cannot fail, and does the same on every replica and in
 //! recovery. Their encoding is part of the format on disk: add variants at the end only.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
-use super::routing::Router;
 use super::{Binding, Destination, Exchange, ExchangeDef, ExchangeKind, Queue, QueueDef};
-use super::{Home, Key, Setting, Topology, Vhost, VhostDef};
+use super::{Home, Key, Setting, Target, Topology, Vhost, VhostDef};
 use crate::base::{Hasher, Map, Name, QueueId, Set};
 use crate::wire::TableBuf;
 
@@ -114,7 +113,7 @@ impl Topology {
                 }
             }
             (Change::Bind(binding), Some(vhost)) => drop(vhost.bind(binding)),
-            (Change::Unbind(binding), Some(vhost)) => drop(vhost.unbind(binding, &mut orphans)),
+            (Change::Unbind(binding), Some(vhost)) => _ = vhost.unbind(binding, &mut orphans),
         }
         orphans
     }
@@ -184,11 +183,9 @@ impl Vhost {
 
     fn add_exchange(&mut self, def: Arc<ExchangeDef>) {
         let hasher = self.exchanges.hasher();
-        let options = self.exchange_options(&def);
-        let kind = options.routing_kind(&def);
         let exchange = Exchange {
-            options,
-            router: Router::new(kind, hasher.clone()),
+            options: self.exchange_options(&def),
+            router: OnceLock::new(),
             outbound: Set::with_hasher(hasher.clone()),
             inbound: Set::with_hasher(hasher.clone()),
             def,
@@ -197,21 +194,38 @@ impl Vhost {
     }
 
     fn remove_exchange(&mut self, name: &Name, orphans: &mut Vec<Change>) {
-        let Some(exchange) = self.exchanges.get(name) else { return };
-        let bindings: Vec<_> = exchange.outbound.iter().chain(&exchange.inbound).cloned().collect();
-        for binding in &bindings {
-            self.unbind(binding, orphans);
+        let Some(exchange) = self.exchanges.remove(name) else { return };
+        for binding in &exchange.outbound {
+            if let Some(inbound) = self.inbound(&binding.destination) {
+                inbound.remove(binding);
+            }
         }
-        orphans.retain(|change| !matches!(change, Change::RemoveExchange { name: orphan, .. } if orphan == name));
-        self.exchanges.remove(name);
+        self.cut_off(&exchange.inbound, &Target::Exchange(name.clone()), orphans);
     }
 
     fn remove_queue(&mut self, name: &Name, orphans: &mut Vec<Change>) -> Option<Arc<QueueDef>> {
-        let bindings: Vec<_> = self.queues.get(name)?.inbound.iter().cloned().collect();
-        for binding in &bindings {
-            self.unbind(binding, orphans);
+        let queue = self.queues.remove(name)?;
+        self.cut_off(&queue.inbound, &Target::Queue(queue.id), orphans);
+        Some(queue.def)
+    }
+
+    /// Takes bindings that lead to `target` out of their sources.
+    fn cut_off<'a>(
+        &mut self,
+        bindings: impl IntoIterator<Item = &'a Arc<Binding>>,
+        target: &Target,
+        orphans: &mut Vec<Change>,
+    ) {
+        for binding in bindings {
+            let Some(source) = self.exchanges.get_mut(&binding.source) else { continue };
+            source.outbound.remove(binding);
+            if let Some(router) = source.router.get_mut() {
+                router.remove(binding, target);
+            }
+            if source.def.auto_delete && source.outbound.is_empty() {
+                orphans.push(Change::RemoveExchange { vhost: self.name.clone(), name: binding.source.clone() });
+            }
         }
-        self.queues.remove(name).map(|queue| queue.def)
     }
 
     fn inbound(&mut self, destination: &Destination) -> Option<&mut Set<Arc<Binding>>> {
@@ -224,17 +238,15 @@ impl Vhost {
     fn bind(&mut self, binding: &Arc<Binding>) -> Option<bool> {
         let (target, _) = self.resolve(&binding.destination)?;
         let source = self.exchanges.get_mut(&binding.source)?;
-        source.outbound.insert(binding.clone()).then(|| source.router.insert(binding, target))?;
+        source.outbound.insert(binding.clone()).then_some(())?;
+        if let Some(router) = source.router.get_mut() {
+            router.insert(binding, target);
+        }
         Some(self.inbound(&binding.destination)?.insert(binding.clone()))
     }
 
-    fn unbind(&mut self, binding: &Arc<Binding>, orphans: &mut Vec<Change>) -> Option<bool> {
+    fn unbind(&mut self, binding: &Arc<Binding>, orphans: &mut Vec<Change>) -> Option<()> {
         let (target, _) = self.resolve(&binding.destination)?;
-        let source = self.exchanges.get_mut(&binding.source)?;
-        source.outbound.remove(binding).then(|| source.router.remove(binding, &target))?;
-        if source.def.auto_delete && source.outbound.is_empty() {
-            orphans.push(Change::RemoveExchange { vhost: self.name.clone(), name: binding.source.clone() });
-        }
-        Some(self.inbound(&binding.destination)?.remove(binding))
+        self.inbound(&binding.destination)?.remove(binding).then(|| self.cut_off([binding], &target, orphans))
     }
 }

@@ -12,7 +12,7 @@ mod routing;
 mod settings;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use access::{Access, Identity, Right, Seat};
 pub use arguments::{ExchangeOptions, Overflow, QueueOptions, QueueType, RetryKind, is_argument, values};
@@ -56,7 +56,8 @@ pub struct Vhost {
 struct Exchange {
     def: Arc<ExchangeDef>,
     options: ExchangeOptions,
-    router: Router,
+    /// It is built for the first message, so the replicas that route nothing spend neither memory nor time on it.
+    router: OnceLock<Router>,
     outbound: Set<Arc<Binding>>,
     inbound: Set<Arc<Binding>>,
 }

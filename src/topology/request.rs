@@ -183,11 +183,18 @@ impl Vhost {
     fn decide_bind(&self, binding: &Arc<Binding>) -> Result<Option<Change>, Error> {
         check_ends_are_named(binding)?;
         let source = self.exchange_entry(&binding.source)?;
-        self.resolve(&binding.destination).ok_or_else(|| match &binding.destination {
-            Destination::Queue(name) => Resource::queue(&self.name, name).not_found(),
-            Destination::Exchange(name) => Resource::exchange(&self.name, name).not_found(),
-        })?;
-        Router::check(&source.router, binding).map_err(|reason| Code::PreconditionFailed.because(reason))?;
-        Ok((!self.has_binding(binding)).then(|| Change::Bind(binding.clone())))
+        let destination = match &binding.destination {
+            Destination::Queue(name) => {
+                let def = self.find_queue(name).ok_or_else(|| Resource::queue(&self.name, name).not_found())?;
+                Destination::Queue(def.name.clone())
+            }
+            Destination::Exchange(name) => Destination::Exchange(self.exchange(name)?.name.clone()),
+        };
+        let kind = source.options.routing_kind(&source.def);
+        Router::check(kind, binding).map_err(|reason| Code::PreconditionFailed.because(reason))?;
+        // There may be millions, so they share the names of their ends.
+        let (vhost, source) = (self.name.clone(), source.def.name.clone());
+        let kept = || Change::Bind(Arc::new(Binding { vhost, source, destination, ..Binding::clone(binding) }));
+        Ok((!self.has_binding(binding)).then(kept))
     }
 }

@@ -11,6 +11,7 @@ mod ctl;
 mod definitions;
 #[path = "../support/http.rs"]
 mod http;
+mod indexes;
 mod metrics;
 mod policies;
 mod redrive;

@@ -1,5 +1,8 @@
 //! The `x-consistent-hash` exchange: each key goes to one destination, chosen by weight.
 
+use std::collections::BTreeSet;
+use std::sync::{Arc, OnceLock};
+
 use super::Target;
 use crate::base::stable_hash;
 use crate::topology::arguments::HashedProperty;
@@ -17,33 +20,31 @@ pub fn weight(binding: &Binding) -> Result<u32, String> {
 /// queue takes keys from the others without moving any between them.
 #[derive(Clone, Default)]
 pub struct Ring {
-    weights: Vec<(Target, u32)>,
-    /// Where the buckets of each destination end.
-    ends: Vec<u64>,
+    weights: BTreeSet<(Target, u32, Arc<Binding>)>,
+    /// Where the buckets of each destination end. The first message after a change counts them.
+    ends: OnceLock<Vec<(u64, Target)>>,
 }
 
 impl Ring {
-    pub(super) fn insert(&mut self, binding: &Binding, target: Target) {
-        let entry = (target, weight(binding).unwrap_or(1));
-        self.weights.insert(self.weights.partition_point(|other| *other < entry), entry);
-        self.count_buckets();
+    pub(super) fn insert(&mut self, binding: &Arc<Binding>, target: Target) {
+        self.weights.insert((target, weight(binding).unwrap_or(1), binding.clone()));
+        self.ends.take();
     }
 
-    pub(super) fn remove(&mut self, binding: &Binding, target: &Target) {
-        if let Ok(at) = self.weights.binary_search(&(target.clone(), weight(binding).unwrap_or(1))) {
-            self.weights.remove(at);
-        }
-        self.count_buckets();
+    pub(super) fn remove(&mut self, binding: &Arc<Binding>, target: &Target) {
+        self.weights.remove(&(target.clone(), weight(binding).unwrap_or(1), binding.clone()));
+        self.ends.take();
     }
 
     /// A destination that is bound twice counts once.
-    fn count_buckets(&mut self) {
-        self.ends.clear();
-        let (mut end, mut previous) = (0, None);
-        for (target, weight) in &self.weights {
-            end += if previous.replace(target) == Some(target) { 0 } else { u64::from(*weight) };
-            self.ends.push(end);
+    fn count_buckets(&self) -> Vec<(u64, Target)> {
+        let mut ends: Vec<(u64, Target)> = Vec::new();
+        for (target, weight, _) in &self.weights {
+            if ends.last().is_none_or(|(_, previous)| previous != target) {
+                ends.push((ends.last().map_or(0, |(end, _)| *end) + u64::from(*weight), target.clone()));
+            }
         }
+        ends
     }
 
     pub(super) fn pick(&self, options: &ExchangeOptions, key: &[u8], properties: &Properties<'_>) -> Option<&Target> {
@@ -54,8 +55,9 @@ impl Ring {
             (_, Some(HashedProperty::Timestamp)) => properties.timestamp.map(Value::Timestamp),
             (None, None) => Some(Value::Text(key)),
         };
-        let bucket = jump_hash(stable_hash(&value.unwrap_or(Value::Void).identity()), *self.ends.last()?);
-        Some(&self.weights[self.ends.partition_point(|end| *end <= bucket)].0)
+        let ends = self.ends.get_or_init(|| self.count_buckets());
+        let bucket = jump_hash(stable_hash(&value.unwrap_or(Value::Void).identity()), ends.last()?.0);
+        Some(&ends[ends.partition_point(|(end, _)| *end <= bucket)].1)
     }
 }
 

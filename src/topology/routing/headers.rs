@@ -56,11 +56,14 @@ pub struct HeaderIndex {
     by_condition: Map<u64, Vec<Rule>>,
     /// The `all` rules that have no conditions.
     unconditional: Vec<Rule>,
+    /// Where a binding's rule is in each list that has it. `None` stands for `unconditional`.
+    places: Map<(Option<u64>, Arc<Binding>), usize>,
 }
 
 impl HeaderIndex {
     pub fn new(hasher: Hasher) -> Self {
-        Self { by_condition: Map::with_hasher(hasher), unconditional: Vec::new() }
+        let (by_condition, places) = (Map::with_hasher(hasher.clone()), Map::with_hasher(hasher));
+        Self { by_condition, unconditional: Vec::new(), places }
     }
 
     fn hash(&self, name: &[u8], value: Value<'_>) -> u64 {
@@ -74,29 +77,36 @@ impl HeaderIndex {
         state.finish()
     }
 
-    fn hashes(&self, mode: Mode, binding: &Binding) -> Vec<u64> {
-        mode.conditions(binding).map(|(name, value)| self.hash(name, value)).collect()
+    /// The lists that a binding's rule may be in.
+    fn lists(&self, mode: Mode, binding: &Binding) -> Vec<Option<u64>> {
+        let hashes: Vec<_> = mode.conditions(binding).map(|(name, value)| Some(self.hash(name, value))).collect();
+        if mode.all && hashes.is_empty() { vec![None] } else { hashes }
     }
 
     pub(super) fn insert(&mut self, binding: &Arc<Binding>, target: &Target) {
         let Ok(mode) = Mode::of(binding) else { return };
-        let rule = Rule { binding: binding.clone(), mode, target: target.clone() };
-        let mut hashes = self.hashes(mode, binding);
+        let mut lists = self.lists(mode, binding);
         if mode.all {
-            hashes.sort_by_key(|hash| self.by_condition.get(hash).map_or(0, Vec::len));
-            hashes.truncate(1);
-            self.unconditional.extend(hashes.is_empty().then(|| rule.clone()));
+            lists.sort_by_key(|list| list.and_then(|hash| self.by_condition.get(&hash)).map_or(0, Vec::len));
+            lists.truncate(1);
         }
-        hashes.into_iter().for_each(|hash| self.by_condition.entry(hash).or_default().push(rule.clone()));
+        for list in lists {
+            let rules = list.map_or(&mut self.unconditional, |hash| self.by_condition.entry(hash).or_default());
+            self.places.entry((list, binding.clone())).or_insert_with(|| {
+                rules.push(Rule { binding: binding.clone(), mode, target: target.clone() });
+                rules.len() - 1
+            });
+        }
     }
 
     pub(super) fn remove(&mut self, binding: &Arc<Binding>) {
         let Ok(mode) = Mode::of(binding) else { return };
-        self.unconditional.retain(|rule| rule.binding != *binding);
-        for hash in self.hashes(mode, binding) {
-            let rules = self.by_condition.entry(hash).or_default();
-            rules.retain(|rule| rule.binding != *binding);
-            if rules.is_empty() {
+        for list in self.lists(mode, binding) {
+            let Some(at) = self.places.remove(&(list, binding.clone())) else { continue };
+            let rules = list.map_or(&mut self.unconditional, |hash| self.by_condition.entry(hash).or_default());
+            rules.swap_remove(at);
+            self.places.extend(rules.get(at).map(|moved| ((list, moved.binding.clone()), at)));
+            if let Some(hash) = list.filter(|_| rules.is_empty()) {
                 self.by_condition.remove(&hash);
             }
         }

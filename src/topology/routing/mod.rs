@@ -27,7 +27,7 @@ pub(super) enum Router {
 }
 
 impl Router {
-    pub fn new(kind: ExchangeKind, hasher: Hasher) -> Self {
+    fn new(kind: ExchangeKind, hasher: Hasher) -> Self {
         match kind {
             ExchangeKind::Direct | ExchangeKind::Delayed => Self::Direct(Map::with_hasher(hasher)),
             ExchangeKind::Fanout => Self::Fanout(Targets::default()),
@@ -38,10 +38,10 @@ impl Router {
     }
 
     /// Whether the binding makes sense for this type of exchange.
-    pub fn check(&self, binding: &Binding) -> Result<(), String> {
-        match self {
-            Self::Headers(_) => headers::Mode::of(binding).map(drop),
-            Self::ConsistentHash(_) => consistent_hash::weight(binding).map(drop),
+    pub fn check(kind: ExchangeKind, binding: &Binding) -> Result<(), String> {
+        match kind {
+            ExchangeKind::Headers => headers::Mode::of(binding).map(drop),
+            ExchangeKind::ConsistentHash => consistent_hash::weight(binding).map(drop),
             _ => Ok(()),
         }
     }
@@ -163,6 +163,17 @@ impl Vhost {
         }
     }
 
+    #[cold]
+    fn index(&self, exchange: &Exchange) -> Router {
+        let mut router = Router::new(exchange.options.routing_kind(&exchange.def), self.exchanges.hasher().clone());
+        for binding in &exchange.outbound {
+            if let Some((target, _)) = self.resolve(&binding.destination) {
+                router.insert(binding, target);
+            }
+        }
+        router
+    }
+
     fn visit(&self, exchange: Option<&Exchange>, keys: &[&[u8]], properties: &Properties<'_>, routes: &mut Routes) {
         let Routes { queues, by_key_alone, by_headers_alone, exchanges, walk, .. } = routes;
         let Some(exchange) = exchange else {
@@ -183,7 +194,7 @@ impl Vhost {
                 Target::Exchange(name) => exchanges.push(name.clone()),
             }
         };
-        match &exchange.router {
+        match exchange.router.get_or_init(|| self.index(exchange)) {
             Router::Direct(bound) => {
                 keys.iter().filter_map(|key| bound.get(*key)).flat_map(Targets::iter).for_each(found)
             }

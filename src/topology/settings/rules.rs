@@ -86,9 +86,10 @@ impl Topology {
                 let (vhost, name) = (self.vhost(&def.name)?, &def.name);
                 let queues =
                     vhost.queues().map(|it| Change::RemoveQueue { vhost: name.clone(), name: it.name.clone() });
-                let holders = vhost.exchanges().filter(|it| it.holder.is_some());
-                let holders = holders.map(|it| Change::RemoveExchange { vhost: name.clone(), name: it.name.clone() });
-                Ok(queues.chain(holders).chain(clear_all(&|key| key.vhost() == Some(name))).collect())
+                // They go first, which spares taking their bindings out of their indexes one by one.
+                let exchanges =
+                    vhost.exchanges().map(|it| Change::RemoveExchange { vhost: name.clone(), name: it.name.clone() });
+                Ok(exchanges.chain(queues).chain(clear_all(&|key| key.vhost() == Some(name))).collect())
             }
             _ => Ok(vec![Change::Clear(key.clone())]),
         }
