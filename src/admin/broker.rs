@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tokio::net::UnixStream;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::task::JoinSet;
 
 use super::api::overview::Trends;
@@ -77,6 +77,7 @@ pub struct Broker {
     pub passwords: Passwords,
     pub trends: Mutex<Trends>,
     pub sessions: Sessions,
+    pub list_turns: Arc<Semaphore>,
     pub shovels: Shovels,
     pub cluster: Option<Cluster>,
     pub(super) cores: Cores,

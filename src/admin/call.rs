@@ -88,6 +88,11 @@ pub fn json(value: &Value) -> Reply {
     json_bytes(value.to_string().into_bytes())
 }
 
+/// Items are written one at a time, since all of them at once would take many times their text's size.
+pub fn write_list(out: &mut Vec<u8>, items: impl Iterator<Item = Value>) {
+    serde::Serializer::collect_seq(&mut serde_json::Serializer::new(out), items).expect("a vector takes any JSON");
+}
+
 pub fn json_bytes(body: Vec<u8>) -> Reply {
     Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
 }

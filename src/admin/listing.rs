@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use serde_json::{Value, json};
 
-use super::call::{Call, Failure, Reply, json, json_bytes};
+use super::call::{Call, Failure, Reply, json, json_bytes, write_list};
 use crate::topology::Pattern;
 
 const PAGE_SIZE_DEFAULT: usize = 100;
@@ -66,7 +66,6 @@ impl<'a> Listing<'a> {
         Ok(())
     }
 
-    /// Items are rendered one at a time, since all of them at once would take many times the answer's size.
     pub fn finish<T>(self, items: &[T], render: impl Fn(&T) -> Value) -> Reply {
         let mut items: Vec<_> = items.iter().map(|item| (Value::Null, item)).collect();
         if let Some(field) = self.sort {
@@ -85,12 +84,22 @@ impl<'a> Listing<'a> {
             });
             out.extend(counts.to_string().trim_end_matches('}').bytes().chain(*b",\"items\":"));
         }
-        let rendered = items.iter().map(|(_, item)| columns(self.call, render(item)));
-        serde::Serializer::collect_seq(&mut serde_json::Serializer::new(&mut out), rendered)
-            .map_err(Failure::unavailable)?;
+        write_list(&mut out, items.iter().map(|(_, item)| columns(self.call, render(item))));
         out.extend(self.page.map(|_| b'}'));
         json_bytes(out)
     }
+}
+
+/// Puts items in their default order. If the answer is a page of that order, those behind it are left unsorted.
+pub fn order<T>(call: &Call, items: &mut [T], compare: impl Fn(&T, &T) -> Ordering) {
+    let is_given = |option| call.query.get(option).is_some_and(|value| !value.is_empty());
+    let is_plain = !is_given("name") && !is_given("sort") && !call.flag("sort_reverse");
+    let end = page(call).ok().flatten().map(|(page, size)| page.saturating_mul(size));
+    let head = match end.filter(|end| is_plain && *end < items.len()) {
+        Some(end) => items.select_nth_unstable_by(end, &compare).0,
+        None => items,
+    };
+    head.sort_unstable_by(compare);
 }
 
 /// Answers with a list that is complete already.

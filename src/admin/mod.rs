@@ -32,12 +32,13 @@ use std::time::Instant;
 
 use anyhow::Context;
 use tokio::runtime::Runtime;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 
 pub use self::auth::Tag;
 pub use self::broker::Listener;
 use self::broker::{Broker, Login, Notices};
 pub use self::convert::{joined, printable};
+pub use self::definitions::DEFINITIONS_BYTES_MAX;
 use self::definitions::{Import, Mode};
 pub use self::fields::decode;
 pub use self::operator::OperatorSocket;
@@ -47,8 +48,10 @@ use crate::cluster::Cluster;
 use crate::runtime::{Cores, Monitor, Observer, Tls};
 use crate::topology::{Key, Topology};
 
-/// Slow hashes and imports run on at most this many threads.
-const HELPERS_MAX: usize = 4;
+/// Slow hashes, imports and lists run on at most this many threads.
+const HELPERS_MAX: usize = 6;
+/// Lists leave the rest of those to logins.
+const LISTS_MAX: usize = 4;
 
 /// What the admin thread serves, and what it tells of.
 pub struct Setup {
@@ -114,6 +117,7 @@ impl Admin {
             passwords,
             trends,
             sessions,
+            list_turns: Semaphore::new(LISTS_MAX).into(),
             shovels,
             cluster,
             cores,

@@ -18,7 +18,7 @@ use super::auth::{Caller, Tag, refuse_other_sites};
 use super::broker::Broker;
 use super::call::{Call, Failure, Reply};
 use super::server::Peer;
-use super::{console, definitions, sessions};
+use super::{DEFINITIONS_BYTES_MAX, console, definitions, sessions};
 use crate::base::limits::MIB;
 use crate::topology::PolicyKind::{Operator, Regular};
 
@@ -59,32 +59,32 @@ routes! {
         GET "vhost-limits" access::list_vhost_limits;
         GET "vhost-limits/{vhost}" access::list_vhost_limits;
 
-        GET "connections" connections::list;
+        GET "connections" aside[connections::list];
         GET "connections/{connection}" connections::get;
         DELETE "connections/{connection}" connections::close;
-        GET "connections/{connection}/channels" connections::list_channels;
-        GET "connections/username/{user}" connections::list;
+        GET "connections/{connection}/channels" aside[connections::list_channels];
+        GET "connections/username/{user}" aside[connections::list];
         DELETE "connections/username/{user}" connections::close;
-        GET "vhosts/{name}/connections" connections::list;
-        GET "vhosts/{name}/channels" connections::list_channels;
-        GET "channels" connections::list_channels;
+        GET "vhosts/{name}/connections" aside[connections::list];
+        GET "vhosts/{name}/channels" aside[connections::list_channels];
+        GET "channels" aside[connections::list_channels];
         GET "channels/{channel}" connections::get_channel;
-        GET "consumers" connections::list_consumers;
-        GET "consumers/{vhost}" connections::list_consumers;
+        GET "consumers" aside[connections::list_consumers];
+        GET "consumers/{vhost}" aside[connections::list_consumers];
 
-        GET "exchanges" exchanges::list;
-        GET "exchanges/{vhost}" exchanges::list;
+        GET "exchanges" aside[exchanges::list];
+        GET "exchanges/{vhost}" aside[exchanges::list];
         GET "exchanges/{vhost}/{name}" exchanges::get;
         PUT "exchanges/{vhost}/{name}" exchanges::put;
         DELETE "exchanges/{vhost}/{name}" exchanges::delete;
         POST "exchanges/{vhost}/{name}/publish" messages::publish;
-        POST "exchanges/{vhost}/{name}/route" browse::route;
-        GET "exchanges/{vhost}/{source}/bindings/source" exchanges::list_bindings;
-        GET "exchanges/{vhost}/{exchange}/bindings/destination" exchanges::list_bindings;
+        POST "exchanges/{vhost}/{name}/route" aside[browse::route];
+        GET "exchanges/{vhost}/{source}/bindings/source" aside[exchanges::list_bindings];
+        GET "exchanges/{vhost}/{exchange}/bindings/destination" aside[exchanges::list_bindings];
 
-        GET "queues" queues::list;
-        GET "queues/detailed" queues::list;
-        GET "queues/{vhost}" queues::list;
+        GET "queues" aside[queues::list];
+        GET "queues/detailed" aside[queues::list];
+        GET "queues/{vhost}" aside[queues::list];
         GET "queues/{vhost}/{name}" queues::get;
         PUT "queues/{vhost}/{name}" queues::put;
         DELETE "queues/{vhost}/{name}" queues::delete;
@@ -92,10 +92,10 @@ routes! {
         POST "queues/{vhost}/{name}/get" messages::get;
         GET "queues/{vhost}/{name}/messages" browse::messages;
         POST "queues/{vhost}/{name}/redrive" browse::redrive;
-        GET "queues/{vhost}/{queue}/bindings" exchanges::list_bindings;
+        GET "queues/{vhost}/{queue}/bindings" aside[exchanges::list_bindings];
 
-        GET "bindings" exchanges::list_bindings;
-        GET "bindings/{vhost}" exchanges::list_bindings;
+        GET "bindings" aside[exchanges::list_bindings];
+        GET "bindings/{vhost}" aside[exchanges::list_bindings];
         GET "bindings/{vhost}/e/{source}/q/{queue}" exchanges::list_bindings;
         POST "bindings/{vhost}/e/{source}/q/{queue}" exchanges::bind;
         GET "bindings/{vhost}/e/{source}/q/{queue}/{key}" exchanges::get_binding;
@@ -147,9 +147,9 @@ routes! {
         DELETE "shovels/vhost/{vhost}/{name}/restart" shovels::restart;
     }
     Administrator {
-        GET "definitions" definitions::get;
+        GET "definitions" aside[definitions::get];
         POST "definitions" definitions::post;
-        GET "definitions/{vhost}" definitions::get;
+        GET "definitions/{vhost}" aside[definitions::get];
         POST "definitions/{vhost}" definitions::post;
         GET "feature-flags" overview::feature_flags;
         GET "deprecated-features" overview::empty_list;
@@ -200,6 +200,17 @@ routes! {
     }
 }
 
+/// Runs a handler whose work grows with the broker on a helper thread, where it holds up no shovel, login or health
+/// check.
+async fn aside<F: Future<Output = Reply> + 'static>(call: Call, handler: fn(Call) -> F) -> Reply {
+    let turn = call.broker.list_turns.clone().acquire_owned().await.map_err(Failure::unavailable)?;
+    let work = move || {
+        let _turn = turn;
+        tokio::runtime::Handle::current().block_on(handler(call))
+    };
+    tokio::task::spawn_blocking(work).await.map_err(Failure::unavailable)?
+}
+
 pub fn router(broker: Arc<Broker>) -> Router {
     let add = |router: Router<_>, route: &'static Route| {
         let method = MethodFilter::try_from(route.method.clone()).expect("routes use standard methods");
@@ -229,12 +240,13 @@ async fn dispatch(route: &'static Route, broker: Arc<Broker>, peer: Peer, reques
         topology.vhost(vhost.as_bytes()).map_err(|_| Failure::new(StatusCode::NOT_FOUND, "vhost_not_found"))?;
     }
     let Query(query) = Query::try_from_uri(&head.uri).map_err(|error| error.body_text())?;
-    let too_large =
-        || Failure::new(StatusCode::PAYLOAD_TOO_LARGE, format_args!("a body may have {BODY_BYTES_MAX} bytes"));
-    if axum::body::HttpBody::size_hint(&body).lower() > BODY_BYTES_MAX as u64 {
+    let bytes_max = if route.path.starts_with("definitions") { DEFINITIONS_BYTES_MAX } else { BODY_BYTES_MAX };
+    let too_large = || Failure::new(StatusCode::PAYLOAD_TOO_LARGE, format_args!("a body may have {bytes_max} bytes"));
+    if axum::body::HttpBody::size_hint(&body).lower() > bytes_max as u64 {
         return Err(too_large());
     }
-    let body = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, BODY_BYTES_MAX)).await;
-    let body = body.map_err(|error| Failure::new(StatusCode::REQUEST_TIMEOUT, error))?.map_err(|_| too_large())?;
+    let body = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, bytes_max)).await;
+    let late = |_| Failure::new(StatusCode::REQUEST_TIMEOUT, format_args!("the body took over {BODY_TIMEOUT:?}"));
+    let body = body.map_err(late)?.map_err(|_| too_large())?;
     (route.handler)(Call { broker, route, is_relayed: false, caller, path, query, headers: head.headers, body }).await
 }

@@ -11,6 +11,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Bytes;
 use hyper::{Method, Request, StatusCode, header};
 use hyper_util::rt::TokioIo;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsConnector;
@@ -51,9 +52,27 @@ pub struct Api {
     pub timeout: Duration,
 }
 
+/// The first part is taken as it is, and the others are escaped.
+pub fn path(parts: &[&str]) -> String {
+    let escape = |(at, part): (usize, &&str)| {
+        if at == 0 { (*part).to_owned() } else { utf8_percent_encode(part, NON_ALPHANUMERIC).to_string() }
+    };
+    parts.iter().enumerate().map(escape).collect::<Vec<_>>().join("/").replace("%2D", "-")
+}
+
+pub fn parse_answer<'a, T: serde::Deserialize<'a>>(answer: &'a [u8]) -> Result<T, Error> {
+    Ok(serde_json::from_slice(answer).context("the answer is not the expected JSON; is this the management port?")?)
+}
+
 impl Api {
     /// `path` follows `/api/`. An answer without a body is null.
     pub async fn send(&self, method: Method, path: &str, body: Vec<u8>, reason: Option<&str>) -> Result<Value, Error> {
+        let answer = self.fetch(method, path, body, reason).await?;
+        if answer.is_empty() { Ok(Value::Null) } else { parse_answer(&answer) }
+    }
+
+    /// The same, with the answer unparsed.
+    pub async fn fetch(&self, method: Method, path: &str, body: Vec<u8>, reason: Option<&str>) -> Result<Bytes, Error> {
         let request = match &self.target {
             Target::DataDir(_) => Request::builder().uri(format!("/api/{path}")).header(header::HOST, "localhost"),
             Target::Url { url, user, password, .. } => Request::builder()
@@ -70,10 +89,10 @@ impl Api {
         let answer = tokio::time::timeout(self.timeout, self.exchange(request)).await;
         let answer = answer.with_context(|| format!("no answer within {:?}", self.timeout));
         let (status, body) = answer.flatten().map_err(Error::Unreachable)?;
-        let json = if body.is_empty() { Ok(Value::Null) } else { serde_json::from_slice(&body) };
         if status.is_success() {
-            return Ok(json.context("the answer is not JSON; is this the management port?")?);
+            return Ok(body);
         }
+        let json = serde_json::from_slice::<Value>(&body);
         let reason = match json.as_ref().ok().and_then(|json| json["reason"].as_str()) {
             Some("Not_Authorized") => {
                 "login refused; give --user and --password, or --data-dir on the broker's host".into()
@@ -119,6 +138,9 @@ impl Api {
         let config = rustls::ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
         let config = config.with_root_certificates(read_authorities(authorities)?);
         let name = host.trim_matches(['[', ']']).to_owned().try_into()?;
-        Ok(Box::new(TlsConnector::from(Arc::new(config.with_no_client_auth())).connect(name, socket).await?))
+        let stream = TlsConnector::from(Arc::new(config.with_no_client_auth())).connect(name, socket).await;
+        Ok(Box::new(
+            stream.with_context(|| format!("no TLS with {host}:{port}, trusting --ca {}", authorities.display()))?,
+        ))
     }
 }

@@ -4,8 +4,9 @@ use hyper::Method;
 use serde_json::{Value, json};
 
 use super::Session;
+use super::api::path;
 use super::output::cell;
-use super::run::{Outcome, path};
+use super::run::Outcome;
 use super::verbs::Columns;
 
 #[derive(clap::Subcommand)]
@@ -54,12 +55,12 @@ impl Session {
             return Ok(format!("{status:#}\n"));
         }
         let rows = |section: &str| status[section].as_array().cloned().unwrap_or_default();
-        let show = |rows: &[Value], columns| self.show(rows, Columns { columns: Vec::new() }, columns);
+        let show = |rows: Vec<Value>, columns| self.show(rows, &Columns::default(), columns);
         let mut text = format!("cluster {}, as {} sees it\n\n", cell(&status["name"]), cell(&status["node"]));
-        text += &show(&rows("nodes"), "name state leads replicates alarms")?;
+        text += &show(rows("nodes"), "name state leads replicates alarms")?;
         let groups: Vec<_> = rows("groups").iter().map(summarize).collect();
         if !groups.is_empty() {
-            text += &format!("\n{}", show(&groups, "group leader term online lag")?);
+            text += &format!("\n{}", show(groups, "group leader term online lag")?);
         }
         Ok(text)
     }

@@ -2,8 +2,11 @@
 
 mod api;
 mod cluster;
+mod definitions;
+mod lists;
 mod output;
 mod run;
+mod status;
 mod verbs;
 
 pub use api::{Api, Error, Target};

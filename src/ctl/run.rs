@@ -1,20 +1,15 @@
-//! What each verb asks of the API, and what it prints.
+//! What each verb asks of the API.
 
-use std::io::{IsTerminal, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
-use bytesize::ByteSize;
 use hyper::{Method, StatusCode};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use super::output::{cell, field, table};
+use super::api::path;
 use super::verbs::{Columns, PolicyArgs};
 use super::{Api, Error, Verb};
-use crate::base::suggestion;
 
 pub struct Session {
     pub api: Api,
@@ -28,26 +23,6 @@ pub type Outcome = Result<String, Error>;
 
 const RETRY: Duration = Duration::from_millis(100);
 const POLICY_COLUMNS: &str = "vhost name pattern apply-to definition priority";
-/// Fields that are absent while they have no value.
-const OPTIONAL_COLUMNS: [&str; 10] = [
-    "replica_lag",
-    "policy",
-    "operator_policy",
-    "idle_since",
-    "user_provided_name",
-    "leader",
-    "members",
-    "online",
-    "reason",
-    "due_at",
-];
-
-pub fn path(parts: &[&str]) -> String {
-    let escape = |(at, part): (usize, &&str)| {
-        if at == 0 { (*part).to_owned() } else { utf8_percent_encode(part, NON_ALPHANUMERIC).to_string() }
-    };
-    parts.iter().enumerate().map(escape).collect::<Vec<_>>().join("/").replace("%2D", "-")
-}
 
 fn parse(text: &str) -> anyhow::Result<Value> {
     serde_json::from_str(text).context("the value is not valid JSON")
@@ -95,7 +70,11 @@ impl Session {
                 let truncate = truncate.unwrap_or(if self.json { u32::MAX } else { 80 });
                 let page = path(&["queues", vhost, &queue, "messages"]);
                 let page = format!("{page}?offset={offset}&count={count}&truncate={truncate}");
-                self.list(&[&page], columns, "state age_ms exchange routing_key payload_bytes payload").await
+                self.show(
+                    self.rows(&[&page]).await?,
+                    &columns,
+                    "state age_ms exchange routing_key payload_bytes payload",
+                )
             }
             Verb::Redrive(asked) => {
                 let path = path(&["queues", vhost, &asked.queue, "redrive"]);
@@ -104,7 +83,7 @@ impl Session {
                     return Ok(format!("{outcome:#}\n"));
                 }
                 let figures = "moved never_died origin_missing not_permitted refused";
-                self.show(&[outcome], Columns { columns: Vec::new() }, figures)
+                self.show([outcome], &Columns::default(), figures)
             }
             Verb::ShovelStatus(asked) => {
                 self.list(&["shovels", vhost], asked, "name state forwarded remaining reason").await
@@ -154,12 +133,7 @@ impl Session {
                 self.list(&["vhosts", vhost, "permissions"], asked, "user configure write read").await
             }
             Verb::ListUserPermissions { name } => {
-                self.list(
-                    &["users", &name, "permissions"],
-                    Columns { columns: Vec::new() },
-                    "vhost configure write read",
-                )
-                .await
+                self.list(&["users", &name, "permissions"], Columns::default(), "vhost configure write read").await
             }
             Verb::SetPermissions { name, configure, write, read } => {
                 self.put(
@@ -215,7 +189,7 @@ impl Session {
             Verb::ListParameters(asked) => {
                 let mut rows = self.rows(&["parameters"]).await?;
                 rows.retain(|row| row["vhost"] == vhost);
-                self.show(&rows, asked, "component name value")
+                self.show(rows, &asked, "component name value")
             }
             Verb::SetParameter { component, name, value } => {
                 self.put(&["parameters", &component, vhost, &name], json!({ "value": parse(&value)? })).await
@@ -243,7 +217,6 @@ impl Session {
         }
     }
 
-    /// The first part is taken as it is, and the others are escaped.
     pub(super) async fn get(&self, parts: &[&str]) -> Result<Value, Error> {
         self.api.send(Method::GET, &path(parts), Vec::new(), None).await
     }
@@ -262,41 +235,6 @@ impl Session {
             return Err(anyhow!("a name is empty").into());
         }
         self.api.send(Method::DELETE, &path(parts), Vec::new(), reason.as_deref()).await.map(|_| String::new())
-    }
-
-    async fn rows(&self, parts: &[&str]) -> Result<Vec<Value>, Error> {
-        Ok(serde_json::from_value(self.get(parts).await?).context("the answer is not a list")?)
-    }
-
-    async fn list(&self, parts: &[&str], asked: Columns, usual: &str) -> Outcome {
-        self.show(&self.rows(parts).await?, asked, usual)
-    }
-
-    pub(super) fn show(&self, rows: &[Value], Columns { columns }: Columns, usual: &str) -> Outcome {
-        let asked: Vec<_> = columns.iter().flat_map(|column| column.split(',')).collect();
-        // A queue that is down has no counts.
-        let are_down = rows.iter().all(|row| row["state"] == "down");
-        let is_known = |column: &str| {
-            are_down || OPTIONAL_COLUMNS.contains(&column) || rows.iter().any(|row| field(row, column).is_some())
-        };
-        if let (Some(unknown), Some(Value::Object(row))) = (asked.iter().find(|column| !is_known(column)), rows.first())
-        {
-            return Err(
-                anyhow!("unknown column '{unknown}'{}", suggestion(unknown, row.keys().map(String::as_str))).into()
-            );
-        }
-        if self.json {
-            let pick = |row: &Value| asked.iter().map(|column| (*column, field(row, column).cloned())).collect();
-            return Ok(format!(
-                "{:#}\n",
-                rows.iter().map(|row| if asked.is_empty() { row.clone() } else { pick(row) }).collect::<Value>()
-            ));
-        }
-        let columns = if asked.is_empty() { usual.split(' ').collect() } else { asked };
-        let head = self.headers.then(|| columns.iter().map(ToString::to_string).collect());
-        let body =
-            rows.iter().map(|row| columns.iter().map(|it| field(row, it).map(cell).unwrap_or_default()).collect());
-        Ok(table(&head.into_iter().chain(body).collect::<Vec<_>>(), std::io::stdout().is_terminal()))
     }
 
     /// A `PUT` replaces the user, so what is to stay is sent back.
@@ -319,86 +257,5 @@ impl Session {
         let PolicyArgs { name, pattern, definition, priority, apply_to } = policy;
         let body = json!({ "pattern": pattern, "definition": parse(&definition)?, "priority": priority, "apply-to": apply_to });
         self.put(&[kind, vhost, &name], body).await
-    }
-
-    fn definitions_path(&self) -> String {
-        path(&["definitions"].into_iter().chain(self.vhost.as_deref()).collect::<Vec<_>>())
-    }
-
-    async fn export(&self, file: &Path) -> Outcome {
-        let text = format!("{:#}\n", self.get(&[&self.definitions_path()]).await?);
-        if file == Path::new("-") {
-            return Ok(text);
-        }
-        // It holds password hashes.
-        let out = std::fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(file);
-        out.and_then(|mut out| out.write_all(text.as_bytes()))
-            .with_context(|| format!("cannot write {}", file.display()))?;
-        Ok(String::new())
-    }
-
-    async fn import(&self, file: &Path, dry_run: bool) -> Outcome {
-        let mut input = Vec::new();
-        let read = if file == Path::new("-") {
-            std::io::stdin().read_to_end(&mut input).map(|_| input)
-        } else {
-            std::fs::read(file)
-        };
-        let body = read.with_context(|| format!("cannot read {}", file.display()))?;
-        let path = format!("{}?report=true&dry_run={dry_run}", self.definitions_path());
-        // RabbitMQ would pass over the option and import.
-        if dry_run && self.get(&["overview"]).await?["product_name"] != env!("CARGO_PKG_NAME") {
-            return Err(anyhow!("only leveret can do a dry run").into());
-        }
-        let report = self.api.send(Method::POST, &path, body, None).await?;
-        if self.json {
-            return Ok(format!("{report:#}\n"));
-        }
-        let lines = |section: &str| report[section].as_array().into_iter().flatten().map(cell).collect::<Vec<_>>();
-        let (changes, notes) = (lines("changes"), lines("without_effect"));
-        let summary = format!("{} changes{}\n", changes.len(), if dry_run { " would be made" } else { " made" });
-        let changes = changes.iter().filter(|_| dry_run).map(|change| format!("{change}\n"));
-        Ok(changes.chain(notes.iter().map(|note| format!("no effect: {note}\n"))).chain([summary]).collect())
-    }
-
-    async fn status(&self) -> Outcome {
-        let overview = self.get(&["overview"]).await?;
-        let node =
-            self.rows(&["nodes"]).await?.into_iter().find(|node| node["name"] == overview["node"]).unwrap_or_default();
-        if self.json {
-            return Ok(format!("{:#}\n", json!({ "overview": overview, "node": node })));
-        }
-        let (of, size) = (
-            |name| field(&overview, name).map(cell).unwrap_or_default(),
-            |name: &str| ByteSize(node[name].as_u64().unwrap_or(0)),
-        );
-        let listeners = overview["listeners"].as_array().into_iter().flatten();
-        let listeners =
-            listeners.map(|it| format!("{} {}:{}", cell(&it["protocol"]), cell(&it["ip_address"]), it["port"]));
-        let alarm = |name: &str| if node[name] == true { "; ALARM, publishers are blocked" } else { "" };
-        let uptime = Duration::from_secs(node["uptime"].as_u64().unwrap_or(0) / 1000);
-        let rows = [
-            ("node", format!("{} in cluster {}", of("node"), of("cluster_name"))),
-            ("product", format!("{} {}", of("product_name"), of("product_version"))),
-            ("uptime", humantime::format_duration(uptime).to_string()),
-            ("cores", cell(&node["processors"])),
-            ("listeners", listeners.collect::<Vec<_>>().join(", ")),
-            ("memory", format!("{} of {}{}", size("mem_used"), size("mem_limit"), alarm("mem_alarm"))),
-            ("disk", format!("{} free in {}{}", size("disk_free"), cell(&node["db_dir"]), alarm("disk_free_alarm"))),
-            (
-                "connections",
-                format!("{}, with {} channels", of("object_totals.connections"), of("object_totals.channels")),
-            ),
-            ("queues", format!("{}, with {} consumers", of("object_totals.queues"), of("object_totals.consumers"))),
-            (
-                "messages",
-                format!(
-                    "{} ready, {} unacked",
-                    of("queue_totals.messages_ready"),
-                    of("queue_totals.messages_unacknowledged")
-                ),
-            ),
-        ];
-        Ok(table(&rows.map(|(name, value)| vec![name.to_owned(), value]), true))
     }
 }

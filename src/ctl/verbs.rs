@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Columns {
     /// Fields of the management API. A dot leads into a nested one
     pub columns: Vec<String>,

@@ -67,6 +67,11 @@ fn lists_are_filtered_sorted_and_paged() {
     let items = json!([{ "name": "q0128" }, { "name": "q0129" }]);
     let due = json!({ "items": items, "page": 2, "page_size": 8, "page_count": 2, "item_count": 2, "filtered_count": 10, "total_count": 5000 });
     assert_eq!(page, due);
+    for list in ["queues", "bindings"] {
+        let (all, page) = (admin.get(list), admin.get(&format!("{list}?page=3&page_size=7&columns=name,destination")));
+        let ends = |items: &[Value]| items.iter().map(|it| json!([it["name"], it["destination"]])).collect::<Vec<_>>();
+        assert_eq!(ends(page["items"].as_array().unwrap()), ends(&all.as_array().unwrap()[14..21]));
+    }
     let fullest = admin.get("queues?page=1&page_size=1&sort=messages&sort_reverse=true");
     assert_eq!(fullest["items"][0]["name"], "q0123");
     assert_eq!(admin.get("queues?page=1&name=q.")["items"], json!([]));

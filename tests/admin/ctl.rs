@@ -63,6 +63,7 @@ fn the_common_verbs_set_up_a_tenant() {
 
     ok(&broker, "export_definitions all.json");
     let before = ok(&broker, "export_definitions -");
+    assert_contains(&before, "\"vhosts\": [\n    {\"default_queue_type\":");
     ok(&broker, "delete_vhost a/b");
     assert_contains(&ok(&broker, "import_definitions --dry-run all.json"), "add policy 'short' in vhost 'a/b'\n");
     assert_eq!(ok(&broker, "import_definitions all.json"), "6 changes made\n");
@@ -78,6 +79,7 @@ fn the_exit_code_tells_what_went_wrong() {
         ("list_queue", 2, "list_queues"),
         ("--password wrong list_users", 4, "login refused"),
         ("purge_queue missing", 5, "no queue 'missing'"),
+        ("browse missing", 5, "no queue 'missing'"),
     ] {
         let (found, output) = by_url(&broker, line);
         assert!(found == code && output.contains(cause), "{line}: {found} {output}");

@@ -124,3 +124,14 @@ fn a_file_that_names_no_virtual_host_gets_the_usual_one() {
     assert_contains(&broker.log(), "(2 changes)");
     assert_contains(&broker.log(), "there is no user");
 }
+
+#[test]
+fn a_file_may_be_larger_than_other_requests() {
+    let broker = managed().started();
+    let (admin, padded) = (Http::guest(&broker), format!("{FILE}{}", " ".repeat(33 << 20)));
+    assert_eq!(import(&admin, "", padded).status, 204);
+    let answer = import(&admin.header("content-length: 268435457"), "", "");
+    assert!(answer.status == 413 && answer.body.contains("268435456 bytes"), "{answer:?}");
+    std::fs::File::create(broker.home().join("huge.json")).unwrap().set_len(268_435_457).unwrap();
+    assert_contains(&crate::ctl::run(&broker, "--data-dir data import_definitions huge.json", "").1, "larger than 256");
+}

@@ -18,7 +18,7 @@ use crate::message::death::Reason;
 use crate::message::routing_keys;
 use crate::queue::{Browse, Glimpse, Progress, Redrive, Selection, State};
 use crate::shard::Shard;
-use crate::topology::{Access, DELAY_HEADER, QueueDef, Right, Routes};
+use crate::topology::{Access, DELAY_HEADER, QueueDef, Resource, Right, Routes};
 use crate::wire::{self, Properties, TableBuf};
 
 const COUNT_DEFAULT: u64 = 20;
@@ -31,7 +31,7 @@ const PAUSE: Duration = Duration::from_millis(1);
 fn readable_queue(call: &Call) -> Result<Arc<QueueDef>, Failure> {
     let access = Access::open(&call.broker.topology(), &call.caller.identity, &call.name("vhost"))?;
     access.check_queue(Right::Read, &call.name("name"))?;
-    let def = queues::find(call).ok_or_else(Failure::not_found)?;
+    let def = queues::find(call).ok_or_else(|| Resource::queue(&call.name("vhost"), &call.name("name")).not_found())?;
     if def.owner.is_some() {
         return Err(Failure::refused(format_args!("{} is exclusive to its connection", def.resource())));
     }

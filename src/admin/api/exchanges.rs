@@ -76,7 +76,7 @@ fn implied(vhost: &Vhost, queue: &Name) -> Arc<Binding> {
     Binding { vhost, source: Name::default(), destination, key: queue.clone(), arguments: TableBuf::default() }.into()
 }
 
-/// The bindings that have the ends that the path names, which must exist.
+/// The bindings that have the ends that the path names, which must exist. They are in no order.
 fn find_bindings(call: &Call) -> Result<Vec<Arc<Binding>>, Failure> {
     let topology = call.broker.topology();
     let source = call.part("source").map(|_| call.exchange("source"));
@@ -92,6 +92,7 @@ fn find_bindings(call: &Call) -> Result<Vec<Arc<Binding>>, Failure> {
                 found.push(implied(vhost, &vhost.find_queue(name).ok_or_else(Failure::not_found)?.name));
             }
             Some(Destination::Exchange(name)) => drop(vhost.exchange(name)?),
+            None if source.as_ref().is_some_and(|source| !source.is_empty()) => {}
             None => found.extend(vhost.queues().map(|def| implied(vhost, &def.name))),
         }
         match (&destination, &source) {
@@ -101,7 +102,6 @@ fn find_bindings(call: &Call) -> Result<Vec<Arc<Binding>>, Failure> {
         }
     }
     found.retain(|binding| source.as_ref().is_none_or(|source| binding.source == *source));
-    found.sort_unstable();
     Ok(found)
 }
 
@@ -115,6 +115,7 @@ fn find_binding(call: &Call) -> Result<Arc<Binding>, Failure> {
 
 pub async fn list_bindings(call: Call) -> Reply {
     let mut bindings = find_bindings(&call)?;
+    listing::order(&call, &mut bindings, Ord::cmp);
     Listing::narrow(&call, &mut bindings, |_| b"")?.finish(&bindings, write_binding)
 }
 

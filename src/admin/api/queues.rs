@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{connections, policy_fields};
 use crate::admin::call::{Call, Failure, Reply, done, stored};
 use crate::admin::convert::{self, joined};
-use crate::admin::forms::{self, sorted};
+use crate::admin::forms;
 use crate::admin::link::check_fits;
 use crate::admin::listing::{self, Listing};
 use crate::admin::members::Members;
@@ -56,10 +56,8 @@ pub fn find(call: &Call) -> Option<Arc<QueueDef>> {
 }
 
 pub async fn list(call: Call) -> Reply {
-    let mut defs = {
-        let topology = call.broker.topology();
-        sorted(call.vhosts(&topology).into_iter().flat_map(Vhost::queues), |def| (&def.vhost, &def.name))
-    };
+    let mut defs: Vec<_> = call.vhosts(&call.broker.topology()).into_iter().flat_map(Vhost::queues).cloned().collect();
+    listing::order(&call, &mut defs, |a, b| (&a.vhost, &a.name).cmp(&(&b.vhost, &b.name)));
     let listing = Listing::narrow(&call, &mut defs, |def| &def.name)?;
     let members = Members::of(&call.broker).await;
     let queues = members.queues(defs, true).await?;

@@ -4,13 +4,17 @@ mod export;
 mod import;
 
 use axum::http::header;
-pub use export::export;
+use export::export;
 pub use import::{Import, Mode};
 
-use super::call::{Call, Reply, done, json};
+use super::call::{Call, Reply, done, json, json_bytes};
+use crate::base::limits::MIB;
+
+/// Enough for an export with two million bindings.
+pub const DEFINITIONS_BYTES_MAX: usize = 256 * MIB;
 
 pub async fn get(call: Call) -> Reply {
-    json(&export(&call.broker.topology(), call.part("vhost").as_ref()))
+    json_bytes(export(&call.broker.topology(), call.part("vhost").as_ref()))
 }
 
 pub async fn post(call: Call) -> Reply {
