@@ -18,8 +18,10 @@ use crate::store::{Full, LaneId, Store};
 const LEAD_MS: u64 = 30;
 /// Lanes for each doubling of the wait.
 const STEPS: u64 = 16;
-/// The agenda takes this many spans, and as many again that are about to be due.
+/// Past this many spans, the agenda takes only those that are about to be due.
 const AGENDA_SPANS: usize = 1 << 16;
+/// A queue that is behind needs many more, to find what is due first. Past this, memory counts for more than order.
+const AGENDA_SPANS_MAX: usize = 1 << 20;
 /// More than a batch has messages.
 const TICKETS_A_BATCH: u64 = 1 << 16;
 
@@ -196,7 +198,7 @@ impl Schedule {
     fn look(&mut self, number: LaneNumber, lanes: Lanes, keeps_all: bool, cx: &mut Context) -> Step<Option<Time>> {
         let (Shelf { lane, cursor, .. }, now) = (self.shelves[&number], cx.desk.now);
         let Some(seqs) = cx.store.live(lane).first_within(cursor..Seq::MAX) else { return Ok(None) };
-        if self.agenda.spans() >= 2 * AGENDA_SPANS {
+        if self.agenda.spans() >= AGENDA_SPANS_MAX {
             return Ok(Some(now.plus_ms(1)));
         }
         let batch = cx.read(lane, seqs.clone(), usize::MAX)?;
