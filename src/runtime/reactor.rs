@@ -26,6 +26,10 @@ const LINGER: Duration = Duration::from_micros(200);
 const SPIN_US: u64 = 50;
 /// How long it may go on without a look at its rings.
 const ROUND_US: u64 = 250;
+/// A side thread needs the CPU for less than this. Whoever kept it longer was somebody else.
+const GIVE_WAY_US_MAX: u64 = 1000;
+/// After that, the core keeps the CPU for this many times as long as it was lost.
+const KEEP_FACTOR: u64 = 100;
 
 /// What a core's thread is started with.
 pub struct Parts {
@@ -54,6 +58,8 @@ struct Reactor {
     round_us: u64,
     /// How long the last wait was.
     waited_us: u64,
+    /// Until when it does not give way to its side threads.
+    keeps_cpu_until_us: u64,
     is_ending: bool,
 }
 
@@ -70,6 +76,7 @@ pub async fn run(parts: Parts) -> Shard {
         input_us: 0,
         round_us: 0,
         waited_us: u64::MAX,
+        keeps_cpu_until_us: 0,
         is_ending: false,
     };
     loop {
@@ -79,7 +86,8 @@ pub async fn run(parts: Parts) -> Shard {
             return reactor.parts.shard;
         }
         let began_us = reactor.parts.clock.now_us();
-        reactor.wait(next).await;
+        reactor.give_way(began_us);
+        reactor.wait(next, began_us).await;
         reactor.waited_us = reactor.parts.clock.now_us() - began_us;
     }
 }
@@ -123,11 +131,20 @@ impl Reactor {
         next.map(|time| if all_sent { time } else { time.min(now.plus_ms(1)) })
     }
 
+    /// A sync needs a CPU to start and to end, and the kernel may keep it waiting for a busy core's whole time slice.
+    fn give_way(&mut self, now_us: u64) {
+        if self.parts.shard.awaits_jobs() && now_us >= self.keeps_cpu_until_us {
+            std::thread::yield_now();
+            let lost_us = self.parts.clock.now_us() - now_us;
+            if lost_us > GIVE_WAY_US_MAX {
+                self.keeps_cpu_until_us = now_us + KEEP_FACTOR * lost_us;
+            }
+        }
+    }
+
     /// Waits for input, at most until `next`.
-    async fn wait(&mut self, next: Option<Time>) {
-        let (clock, busy_poll, had_input) =
-            (self.parts.clock, self.parts.busy_poll, std::mem::take(&mut self.had_input));
-        let now_us = clock.now_us();
+    async fn wait(&mut self, next: Option<Time>, now_us: u64) {
+        let (busy_poll, had_input) = (self.parts.busy_poll, std::mem::take(&mut self.had_input));
         // Where input comes seldom, the wait would only add a wake-up.
         let is_lively = had_input && now_us < std::mem::replace(&mut self.input_us, now_us) + 2 * ROUND_US;
         let may_linger = is_lively || busy_poll || next.is_none() || self.parts.shard.awaits_jobs();
