@@ -33,6 +33,11 @@ def file_system(directory: Path) -> str:
     return kind
 
 
+def stolen_seconds() -> float:
+    """For how long a hypervisor has kept this machine's CPUs from running."""
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
+
+
 def describe(data: Path) -> dict[str, str]:
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return {

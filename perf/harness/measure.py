@@ -5,18 +5,24 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from .brokers import Broker, Failure, Leveret, pinned
 from .goals import MEMORY, Metric, Row, Workload
+from .machine import stolen_seconds
 from .options import Options
 
 RATES = (5_000, 10_000, 20_000, 50_000, 100_000, 200_000, 500_000, 1_000_000, 2_000_000)
 QUICK_RATES = (5_000, 20_000, 100_000, 500_000)
 LOAD_WORKLOAD = "latency-20k"
 CORES_WORKLOAD = "queues-1000"
+STOLEN_SHARE_MAX = 0.005
+"""A paced run whose CPUs were taken away for longer would show that pause as its p99."""
+ATTEMPTS = 4
+REST_S = 4
 
 
 @dataclass
@@ -104,12 +110,25 @@ class Bench:
 
     def _record(self, broker: Broker, part: str, step: int, arguments: list[str]) -> list[Row]:
         print(f"{broker.name}: {' '.join(arguments)}{f' on {step} cores' * (part == 'cores')}", file=sys.stderr)
-        rows, error = self._generate(broker, arguments)
+        is_paced = arguments[0] == LOAD_WORKLOAD and not self.options.quick
+        rows, error = (self._generate_undisturbed if is_paced else self._generate)(broker, arguments)
         if error:
             print(error, file=sys.stderr)
             self.results.failures.append(f"{broker.name}: {error}")
         self.results.rows += [row | {"side": broker.name, "part": part, "step": step} for row in rows]
         return rows
+
+    def _generate_undisturbed(self, broker: Broker, arguments: list[str]) -> tuple[list[Row], str]:
+        """Repeats a run that the hypervisor interrupted, whatever it measured. The last attempt counts regardless."""
+        for _ in range(ATTEMPTS - 1):
+            before = stolen_seconds()
+            rows, error = self._generate(broker, arguments)
+            stolen = stolen_seconds() - before
+            if error or stolen <= STOLEN_SHARE_MAX * self.options.seconds:
+                return rows, error
+            print(f"the hypervisor took {stolen:.2f} s of the CPUs; running it again", file=sys.stderr)
+            time.sleep(REST_S)
+        return self._generate(broker, arguments)
 
     def _generate(self, broker: Broker, arguments: list[str]) -> tuple[list[Row], str]:
         cpus, seconds = self.options.generator_cpus, self.options.seconds
