@@ -73,15 +73,6 @@ impl Queue {
         Ok(())
     }
 
-    /// The ready messages that may go out next.
-    #[inline]
-    fn head(&mut self, cx: &mut Context) -> Step<Option<Span>> {
-        match &mut self.groups {
-            None => Ok(self.lines.most_urgent()),
-            Some(groups) => Ok(groups.head(self.lines.line(0), cx)?.map(|seqs| Span { lane: 0, seqs })),
-        }
-    }
-
     /// Takes the next messages that are alike in how often they were delivered.
     fn next_delivery(
         &mut self,
@@ -94,7 +85,7 @@ impl Queue {
             let Some(Span { lane: number, seqs }) = self.head(cx)? else { return Ok(None) };
             let (lane, first) = (self.lines.line(number).lane, seqs.start);
             let (alike_until, returns) = self.marks.returns_at(number, first);
-            let delivered = self.groups.as_ref().map_or_else(|| cx.store.delivered(lane), |groups| groups.doubted);
+            let delivered = self.groups_in(number).map_or_else(|| cx.store.delivered(lane), |groups| groups.doubted);
             let delivered_until = Some(delivered).filter(|end| *end > first);
             let end =
                 seqs.end.min(first.saturating_add(count_max)).min(alike_until).min(delivered_until.unwrap_or(Seq::MAX));
@@ -114,8 +105,9 @@ impl Queue {
             let span = Span::new(number, first, batch.count.into());
             self.take(&span, Some(batch.body_bytes.into()), cx);
             self.unacked += span.count();
+            self.count_turn(&span);
             // Groups go out of order, so their marks alone tell what was delivered. A next leader needs more.
-            if self.groups.is_none() || cx.desk.outbox.group.is_some() {
+            if self.groups_in(number).is_none() || cx.desk.outbox.group.is_some() {
                 cx.store.mark_delivered(lane, span.seqs.end);
             }
             if returns > 0 && self.counts_returns() {

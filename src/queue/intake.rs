@@ -7,7 +7,6 @@ use super::forward::Cause;
 use super::keys::{Key, NO_KEY, key_of};
 use super::schedule::{Pending, Waiting};
 use super::{Context, Queue, REFUSED_LANE, Role};
-use crate::base::LaneNumber;
 use crate::mail::Span;
 use crate::message::death::{self, Reason};
 use crate::message::{Batch, BatchBuilder, Traits};
@@ -44,28 +43,25 @@ impl Queue {
         self.options.kind != QueueType::Classic || self.options.deduplicate
     }
 
-    pub(super) fn line_for(&self, properties: &Properties<'_>) -> LaneNumber {
-        LaneNumber::from(properties.priority.unwrap_or(0)).min(self.lines.levels() - 1)
-    }
-
     /// Whether such messages go to the log.
     pub fn logs(&self, traits: Traits) -> bool {
         self.lanes.durable && (traits.persistent || self.keeps_all())
     }
 
-    fn sifts_all(&self) -> bool {
-        self.lines.levels() > 1 || self.keys.is_some() || self.role == Role::Holder
+    #[inline]
+    fn sifts(&self, batch: &Batch) -> bool {
+        self.keys.is_some() || self.role == Role::Holder || self.sorts(batch)
     }
 
     /// The room in the log that a batch may need here, beyond what it shares with other queues.
     pub fn own_room(&self, batch: &Batch) -> usize {
-        if self.sifts_all() || self.refuses_when_full() { room_for(batch) } else { 0 }
+        if self.sifts(batch) || self.refuses_when_full() { room_for(batch) } else { 0 }
     }
 
     #[inline]
     pub fn intake(&mut self, batch: &Batch, traits: Traits) -> Intake {
         let may_refuse = self.refuses_when_full() && self.would_overflow(batch.count.into(), batch.body_bytes.into());
-        if may_refuse || self.sifts_all() {
+        if may_refuse || self.sifts(batch) {
             return Intake::Sifted;
         }
         Intake::Whole { lane: self.lines.line(0).lane, persistent: traits.persistent || self.keeps_all() }
@@ -152,7 +148,7 @@ impl Queue {
                     continue;
                 }
             }
-            let number = self.line_for(&properties);
+            let number = self.line_for(&properties, cx);
             accepted.lines.resize_with(accepted.lines.len().max(usize::from(number) + 1), Default::default);
             let (builder, listed) = &mut accepted.lines[usize::from(number)];
             if let Some(keys) = &mut self.keys {

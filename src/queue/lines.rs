@@ -28,13 +28,21 @@ pub struct Lines {
 
 impl Lines {
     pub fn open(lanes: Lanes, max_priority: u8, store: &mut Store) -> Self {
-        let line = |priority: u8| {
-            let lane = lanes.open(priority.into(), store);
-            Line { lane, ready: store.live(lane).clone(), expiring_until: store.next(lane), check_at: Time(0) }
-        };
-        let lines: SmallVec<[Line; 1]> = (0..=max_priority).map(line).collect();
-        let count = lines.iter().map(|line| line.ready.len()).sum();
-        Self { last_batch: store.next(lines[0].lane).saturating_sub(1), lines, count, body_bytes: None }
+        let first = lanes.open(0, store);
+        let last_batch = store.next(first).saturating_sub(1);
+        let mut lines = Self { lines: SmallVec::new(), count: 0, body_bytes: None, last_batch };
+        lines.open_up_to(max_priority.into(), lanes, store);
+        lines
+    }
+
+    /// Adds the lines that are missing. Once the bodies are [weighed](Self::weigh), their lanes must be empty.
+    pub fn open_up_to(&mut self, last: LaneNumber, lanes: Lanes, store: &mut Store) {
+        for lane in self.levels()..=last {
+            let lane = lanes.open(lane, store);
+            let ready = store.live(lane).clone();
+            self.count += ready.len();
+            self.lines.push(Line { lane, ready, expiring_until: store.next(lane), check_at: Time(0) });
+        }
     }
 
     /// Starts or stops keeping the size of the bodies, after a change of options.

@@ -15,6 +15,7 @@ mod leaving;
 mod limits;
 mod lines;
 mod marks;
+mod priorities;
 mod redrive;
 mod reroute;
 mod returns;
@@ -35,6 +36,7 @@ use self::keys::Keys;
 pub use self::leaving::nameless;
 use self::lines::Lines;
 use self::marks::Marks;
+use self::priorities::URGENT_LANE;
 use self::redrive::Flights;
 pub use self::redrive::{Redrive, Redriven, Selection};
 use self::schedule::Schedule;
@@ -91,6 +93,8 @@ pub struct Queue {
     gets: VecDeque<(ChannelId, bool)>,
     /// How many messages channels hold.
     unacked: u64,
+    /// How many messages have gone out ahead of the first line since it last had a turn.
+    urgent_in_a_row: u64,
     last_used: Time,
     /// While the sequencer removes the queue: the commands that wait for the outcome.
     parked: Option<Vec<Command>>,
@@ -116,6 +120,7 @@ impl Queue {
             options: QueueOptions::default(),
             gets: VecDeque::new(),
             unacked: 0,
+            urgent_in_a_row: 0,
             last_used: cx.desk.now,
             parked: None,
             marks: Marks::default(),
@@ -131,6 +136,7 @@ impl Queue {
         };
         for lane in cx.store.filled_lanes(lanes.queue) {
             match lane {
+                URGENT_LANE => queue.lines.open_up_to(lane, lanes, &mut cx.store),
                 REFUSED_LANE => {
                     let id = lanes.open(lane, &mut cx.store);
                     let dead = Cause::Dead(Reason::MaxLength);
@@ -152,7 +158,7 @@ impl Queue {
         self.lines.weigh(options.max_length_bytes.is_some(), &mut cx.store);
         self.consumers.set_single(options.single_active_consumer == Some(true));
         if old.group_header != options.group_header {
-            let header = options.group_header.clone().filter(|_| self.lines.levels() == 1);
+            let header = options.group_header.clone().filter(|_| options.max_priority <= Some(0));
             let doubted = cx.store.delivered(self.lines.line(0).lane);
             self.groups = header.map(|header| Box::new(Groups::new(header, doubted, cx.desk.hasher.clone())));
         }
@@ -226,11 +232,17 @@ impl Queue {
         Next::Wait(times.into_iter().fold(Time::NEVER, Time::min))
     }
 
+    /// Only the first line has groups.
+    #[inline]
+    fn groups_in(&mut self, lane: LaneNumber) -> Option<&mut Groups> {
+        self.groups.as_deref_mut().filter(|_| lane == 0)
+    }
+
     /// Takes messages out of the ready ones. `body_bytes` is their size, if that is at hand.
     #[inline]
     fn take(&mut self, span: &Span, body_bytes: Option<u64>, cx: &mut Context) {
         self.lines.take(span, body_bytes, &mut cx.store);
-        if let Some(groups) = &mut self.groups {
+        if let Some(groups) = self.groups_in(span.lane) {
             groups.taken(span.seqs.clone());
         }
     }
@@ -238,7 +250,7 @@ impl Queue {
     /// Makes messages ready again, in their old places.
     fn restore(&mut self, span: Span, cx: &mut Context) {
         self.lines.restore(&span, &mut cx.store);
-        if let Some(groups) = &mut self.groups {
+        if let Some(groups) = self.groups_in(span.lane) {
             groups.restored(span.seqs);
         }
     }

@@ -29,7 +29,9 @@ impl Queue {
                 self.count_return(span, outcome == Outcome::Failed, cx);
             }
             Outcome::Lost => {
-                self.groups.iter_mut().for_each(|groups| groups.doubted = groups.doubted.max(span.seqs.end));
+                if let Some(groups) = self.groups_in(span.lane) {
+                    groups.doubted = groups.doubted.max(span.seqs.end);
+                }
                 self.restore(span, cx);
             }
             _ => self.restore(span, cx),
@@ -116,7 +118,7 @@ impl Queue {
         for copy in copies.iter() {
             let (message, Waiting { number: returns, .. }) = Waiting::unwrap(copy);
             let (properties, batch) = (message.properties(), Batch::of_one(message.as_bytes().to_vec()));
-            let (number, traits) = (self.line_for(&properties), Traits::of(&properties));
+            let (number, traits) = (self.line_for(&properties, cx), Traits::of(&properties));
             let lane = self.lines.line(number).lane;
             if cx.store.append(&[lane], &batch, traits.persistent || self.keeps_all()).is_err() {
                 due = now.plus_ms(1000);

@@ -64,6 +64,11 @@ impl<'a> Properties<'a> {
         encoded.first().is_some_and(|high_flags| high_flags & 1 != 0)
     }
 
+    #[inline]
+    pub fn has_priority(encoded: &[u8]) -> bool {
+        encoded.first().is_some_and(|high_flags| high_flags & 8 != 0)
+    }
+
     /// Those that are short strings, by the names that RabbitMQ gives them.
     pub fn texts(&mut self) -> [(&'static str, &mut Option<&'a [u8]>); 10] {
         [

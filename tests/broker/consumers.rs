@@ -104,6 +104,23 @@ async fn messages_go_out_by_priority_after_a_crash() {
 }
 
 #[tokio::test]
+async fn a_quorum_queue_gives_two_urgent_messages_for_each_older_normal_one() {
+    let (mut broker, mut client) = start().await;
+    client.declare("q", json!({"x-queue-type": "quorum"})).await;
+    for (body, priority) in [("a", 0), ("b", 4)] {
+        client.send("", "q", body, persistent().with_priority(priority)).await;
+    }
+    // The broker's clock counts milliseconds, and a restart takes several.
+    crash(&mut broker, &mut client).await;
+    for body in ["1", "2", "3", "4", "5", "6", "7"] {
+        client.send("", "q", body, persistent().with_priority(if body == "3" { 200 } else { 5 })).await;
+    }
+    client.send("", "q", "c", persistent()).await;
+    crash(&mut broker, &mut client).await;
+    assert_eq!(client.drain("q").await, ["1", "2", "a", "3", "4", "b", "5", "6", "7", "c"]);
+}
+
+#[tokio::test]
 async fn any_settlement_completes_the_handover_of_a_single_active_consumer() {
     let (broker, client) = start().await;
     for (queue, rest) in [("ack", "2"), ("nack", "1"), ("reject", "1"), ("discard", "2"), ("close", "1")] {

@@ -103,7 +103,7 @@ impl Client {
             status: if in_transaction { Status::Uncommitted } else { Status::Sent },
             sent_at: ledger.now,
             persistent: queue.deduplicates || rng.u8(0..4) > 0,
-            priority: rng.u8(0..5),
+            priority: rng.u8(0..7),
             group: rng.u8(0..3),
             key: (id as u32).saturating_sub(rng.u32(0..12)) / 3,
             delay_ms: if exchange == DELAYED { rng.u64(0..400) } else { 0 },

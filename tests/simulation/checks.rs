@@ -153,7 +153,7 @@ impl Ledger {
         // A restart may bring back one that had died unseen.
         let may_have_died = queue.dead_letters && message.start < self.start;
         let scopes = [(fresh || draining, Some(delivery.session)), (queue.grouped && is_new && !may_have_died, None)];
-        let (priority, group) = (message.priority.min(queue.max_priority), message.group * u8::from(queue.grouped));
+        let (priority, group) = (queue.line_of(message.priority), message.group * u8::from(queue.grouped));
         for (_, scope) in scopes.into_iter().filter(|(applies, _)| *applies && !queue.is_forwarded_to()) {
             let last = self.last_seen.insert((at, scope, message.publisher, priority, group), id);
             self.require(last < Some(id), copy, "came after a later one");

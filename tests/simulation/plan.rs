@@ -74,6 +74,15 @@ impl Queue {
         self.max_length.is_some() && self.overflow != "drop-head"
     }
 
+    /// Messages keep their order within a line.
+    pub fn line_of(&self, priority: u8) -> u8 {
+        if self.kind == QueueType::Quorum && !self.grouped {
+            u8::from(priority > 4)
+        } else {
+            priority.min(self.max_priority)
+        }
+    }
+
     pub fn counts_returns(&self) -> bool {
         self.kind == QueueType::Quorum || self.delivery_limit.or(self.retry_ms).is_some()
     }
