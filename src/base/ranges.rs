@@ -25,10 +25,6 @@ impl RangeSet {
         self.len == 0
     }
 
-    pub fn range_count(&self) -> usize {
-        self.earlier.len() + usize::from(!self.is_empty())
-    }
-
     pub fn iter(&self) -> impl Iterator<Item = Range<u64>> + '_ {
         self.earlier.iter().map(|(&end, &start)| start..end).chain((!self.is_empty()).then(|| self.last.clone()))
     }
@@ -82,6 +78,12 @@ impl RangeSet {
                 _ => drop(self.earlier.insert(range.end, range.start)),
             }
         }
+    }
+
+    /// Adds numbers of which some may be members already.
+    pub fn include(&mut self, range: Range<u64>) {
+        self.remove(range.clone());
+        self.insert(range);
     }
 
     /// Takes out the lowest stretch of members inside `bounds`.
@@ -154,7 +156,7 @@ mod tests {
                 assert!(set.iter().flatten().eq(model.iter().copied()), "seed {seed}");
                 assert!(set.within(10..30).flatten().eq(model.range(10..30).copied()), "seed {seed}");
                 assert_eq!(set.len(), model.len() as u64);
-                assert_eq!(set.range_count(), model.iter().filter(|&&n| !model.contains(&(n + 1))).count());
+                assert_eq!(set.iter().count(), model.iter().filter(|&&n| !model.contains(&(n + 1))).count());
             }
         }
     }

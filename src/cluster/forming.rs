@@ -173,7 +173,7 @@ async fn watch_roster(node: Rc<Node>) {
             if is_reached {
                 *seen = Some(Instant::now());
             } else if seen.take_if(|seen| seen.elapsed() > ABSENT).is_some() {
-                node.queue_motion(Motion::Evict(other));
+                node.queue_motion(0, Motion::Evict(other));
             }
         }
     }

@@ -102,7 +102,7 @@ impl Node {
                 },
             ))
         };
-        let (roster, vitals) = (self.roster(), self.monitor.vitals());
+        let roster = self.roster();
         let status = Status {
             cluster: self.identity.borrow().cluster,
             addresses: if roster.seats.is_empty() { self.peers.clone() } else { roster.seats.into_keys().collect() },
@@ -110,7 +110,7 @@ impl Node {
             links: self.links.borrow().keys().copied().collect(),
             claims: self.all_replicas().into_iter().filter_map(claim).collect(),
             version: self.version.get(),
-            shortage: Shortage { memory: vitals.memory_alarm, disk: vitals.disk_alarm },
+            shortage: self.monitor.vitals().shortage(),
             can_lead: self.is_current() && self.is_willing(),
         };
         let frame = Frame::Status(status.clone());
@@ -151,10 +151,7 @@ impl Node {
         note_claims(self.id, &self.status.borrow());
         for (link, status) in links.iter().map(|link| (link, link.status.borrow())) {
             note_claims(link.peer.node, &status);
-            shortage = Shortage {
-                memory: shortage.memory || status.shortage.memory,
-                disk: shortage.disk || status.shortage.disk,
-            };
+            shortage = shortage.union(status.shortage);
             if link.is_able() {
                 version = version.min(status.version);
             }

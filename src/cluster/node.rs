@@ -60,8 +60,8 @@ pub struct Node {
 
 impl Node {
     pub(super) fn start(setup: Setup, ready: std::sync::mpsc::Sender<()>) -> Rc<Self> {
+        let first_number = setup.saved.membership().first_number();
         let Setup { peers, listener, credentials, saved: Saved { identity, ledgers }, cores, monitor, first } = setup;
-        let first_number = identity.incarnation << 44;
         let node = Rc::new(Self {
             id: identity.node,
             address: identity.address.clone(),
@@ -106,10 +106,7 @@ impl Node {
                     spawn_local(replica.propose(stamp, Data::Edits { stamp, edits: Blob(edits.into()), seen }));
                 }
             }
-            Dispatch::Move(ticket, motion) => {
-                self.motions.borrow_mut().push((ticket, *motion));
-                self.has_motions.notify_one();
-            }
+            Dispatch::Move(ticket, motion) => self.queue_motion(ticket, *motion),
             Dispatch::Kept(ticket) => self.host.kept(ticket),
             Dispatch::Stalled(core, true) => {
                 tracing::warn!("the disk is full; the replicas of core {} stand still until it has room", core.0);
@@ -233,8 +230,8 @@ impl Node {
         self.write(Data::Motions { origin, number: self.number(), motions }).await.ok();
     }
 
-    pub fn queue_motion(&self, motion: Motion) {
-        self.motions.borrow_mut().push((0, motion));
+    pub fn queue_motion(&self, ticket: u64, motion: Motion) {
+        self.motions.borrow_mut().push((ticket, motion));
         self.has_motions.notify_one();
     }
 

@@ -90,8 +90,7 @@ async fn arrange(node: Rc<Node>, replica: Rc<Replica>, metrics: RaftMetrics<Type
     let wanted =
         Some(roster.replicas(replica.group)).filter(|it| !it.is_empty() && !awaits_heir && node.is_current())?;
     let is_ready = |other: NodeId| {
-        other == node.id
-            || (node.link(other).is_some() && lag(&metrics, other) <= Some(LAG_MAX) && lag(&metrics, other).is_some())
+        other == node.id || (node.link(other).is_some() && lag(&metrics, other).is_some_and(|lag| lag <= LAG_MAX))
     };
     let (voters, raft) = (BTreeSet::from_iter(wanted.iter().copied()), &replica.raft);
     if let Some(new) = wanted.iter().find(|it| membership.get_node(it).is_none() && node.link(**it).is_some()) {

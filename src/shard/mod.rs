@@ -11,6 +11,7 @@ mod publishes;
 mod queues;
 mod replica;
 mod sequencer;
+mod shortage;
 mod start;
 
 use std::collections::VecDeque;
@@ -22,28 +23,15 @@ use self::member::Member;
 pub use self::member::{Export, Membership};
 use self::queues::Queues;
 use self::sequencer::Sequencer;
+pub use self::shortage::Shortage;
 pub use self::start::{Settings, first_settings, start, start_member};
 use crate::base::{ConnectionId, CoreId, Time};
-use crate::connection::Alarm;
 use crate::mail::{Mail, Notice};
 use crate::queue::Context;
 use crate::stats::Stats;
 use crate::store::{Failure, Job};
 
 const TICK_MS: u64 = 250;
-
-/// What the host is short of.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Shortage {
-    pub memory: bool,
-    pub disk: bool,
-}
-
-impl Shortage {
-    pub fn names(self) -> Vec<&'static str> {
-        [(self.memory, "memory"), (self.disk, "disk")].into_iter().filter(|it| it.0).map(|it| it.1).collect()
-    }
-}
 
 pub struct Shard {
     cx: Context,
@@ -70,7 +58,8 @@ impl Shard {
     }
 
     pub fn start_turn(&mut self, now: Time, now_us: u64) {
-        (self.cx.desk.now, self.cx.desk.now_us) = (now, now_us);
+        self.set_time(now_us);
+        debug_assert_eq!(now, self.cx.desk.now);
         self.cx.start_turn();
     }
 
@@ -157,10 +146,6 @@ impl Shard {
         self.peers_shortage = shortage;
     }
 
-    fn shortage(&self) -> Shortage {
-        Shortage { disk: self.shortage.disk || self.cx.store.is_full(), ..self.shortage }
-    }
-
     pub fn set_shortage(&mut self, shortage: Shortage) {
         self.shortage = shortage;
         self.cx.store.set_short_of_memory(shortage.memory);
@@ -168,13 +153,8 @@ impl Shard {
     }
 
     fn update_alarm(&mut self) {
-        let (own, peers) = (self.shortage(), self.peers_shortage);
-        let alarm: Alarm = match (own.memory || peers.memory, own.disk || peers.disk) {
-            (true, true) => Some("low on memory & disk"),
-            (true, false) => Some("low on memory"),
-            (false, true) => Some("low on disk"),
-            (false, false) => None,
-        };
+        let own = Shortage { disk: self.shortage.disk || self.cx.store.is_full(), ..self.shortage };
+        let alarm = own.union(self.peers_shortage).alarm();
         self.clients.set_alarm(alarm, &mut self.cx.desk);
     }
 

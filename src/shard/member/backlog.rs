@@ -36,9 +36,7 @@ impl Shard {
         let mut settled = BTreeMap::<_, RangeSet>::new();
         for Edit { queue, lane, step } in edits {
             if let Step::Settle(seqs) = step {
-                let all = settled.entry((*queue, *lane)).or_default();
-                all.remove(seqs.clone());
-                all.insert(seqs.clone());
+                settled.entry((*queue, *lane)).or_default().include(seqs.clone());
             }
         }
         let is_moot = |edit: &Edit| {

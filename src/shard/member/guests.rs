@@ -117,11 +117,10 @@ impl Shard {
         }
     }
 
-    fn welcome(&mut self, key @ (node, slot, replicated): Key, epoch: u64) {
+    fn welcome(&mut self, key @ (_, slot, replicated): Key, epoch: u64) {
         self.end_guests(|other| other == key, true);
         if replicated && !self.member.tenures.contains_key(&slot) {
-            let letter = Letter { slot, replicated, epoch, body: Body::Down(Down::Closed) };
-            return self.member.post.send(node, letter, &mut self.cx.desk);
+            return self.send_down(key, epoch, Down::Closed);
         }
         let guests = &mut self.member.guests;
         let origin = loop {
@@ -160,14 +159,10 @@ impl Shard {
     /// Without `give_back`, their queues are about to be dropped.
     pub(super) fn end_guests(&mut self, is_meant: impl Fn(Key) -> bool, give_back: bool) {
         let origins: Vec<_> = self.member.guests.origins.extract_if(.., |key, _| is_meant(*key)).collect();
-        for ((node, slot, replicated), origin) in origins {
+        for (key, origin) in origins {
             let Some(Guest { epoch, consumers, held, .. }) = self.member.guests.all.remove(&origin) else { continue };
             if !give_back {
-                self.member.post.send(
-                    node,
-                    Letter { slot, replicated, epoch, body: Body::Down(Down::Closed) },
-                    &mut self.cx.desk,
-                );
+                self.send_down(key, epoch, Down::Closed);
                 continue;
             }
             for (consumer, queue) in consumers {
@@ -193,11 +188,11 @@ impl Shard {
         if let Down::Event(channel, event) = &down {
             guest.note(*channel, event);
         }
-        let (node, slot, replicated) = guest.key;
-        self.member.post.send(
-            node,
-            Letter { slot, replicated, epoch: guest.epoch, body: Body::Down(down) },
-            &mut self.cx.desk,
-        );
+        let Guest { key, epoch, .. } = *guest;
+        self.send_down(key, epoch, down);
+    }
+
+    fn send_down(&mut self, (node, slot, replicated): Key, epoch: u64, down: Down) {
+        self.member.post.send(node, Letter { slot, replicated, epoch, body: Body::Down(down) }, &mut self.cx.desk);
     }
 }

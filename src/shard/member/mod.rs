@@ -36,6 +36,13 @@ pub struct Membership {
     pub incarnation: u64,
 }
 
+impl Membership {
+    /// Where the numbers of this incarnation begin. Those of earlier ones are all lower.
+    pub fn first_number(self) -> u64 {
+        self.incarnation << 44
+    }
+}
+
 #[derive(Default)]
 pub struct Member {
     post: Post,
@@ -174,9 +181,9 @@ impl Shard {
     }
 
     /// Opens what a restart finds besides the named queues.
-    pub(super) fn rejoin(&mut self, Membership { node, incarnation }: Membership) {
-        (self.cx.desk.node, self.is_member) = (node, true);
-        self.member.post.last_number = incarnation << 44;
+    pub(super) fn rejoin(&mut self, membership: Membership) {
+        (self.cx.desk.node, self.is_member) = (membership.node, true);
+        self.member.post.last_number = membership.first_number();
         let homes: Vec<_> = self.cx.desk.topology.homes().collect();
         homes.into_iter().for_each(|(queue, home)| self.place(queue, None, Some(home)));
         let topology = &self.cx.desk.topology;
