@@ -8,7 +8,7 @@ use slab::Slab;
 
 use super::{Context, Queue, Step};
 use crate::base::limits::MIB;
-use crate::base::{QueueId, Time};
+use crate::base::{QueueId, RangeSet, Time};
 use crate::mail::{Mail, Outbox, Publish, Receipt, Sender, Span, Verdict};
 use crate::message::death::Reason;
 use crate::message::{Batch, BatchBuilder, Traits};
@@ -44,7 +44,19 @@ struct Share {
     queue: QueueId,
     batch: Batch,
     traits: Traits,
-    refused: Vec<Range<u64>>,
+    /// The places in the batch. A cluster can refuse some and then, once a link has ended, all of them.
+    refused: RangeSet,
+}
+
+impl Share {
+    /// The messages that must be sent again.
+    fn take_refused(&mut self) -> Option<Batch> {
+        let (refused, mut again) = (std::mem::take(&mut self.refused), BatchBuilder::default());
+        refused.first()?;
+        let unsafe_messages = (0..).zip(self.batch.iter()).filter(|(place, _)| refused.contains(*place));
+        unsafe_messages.for_each(|(_, message)| again.push_encoded(message));
+        again.finish()
+    }
 }
 
 #[derive(Default)]
@@ -75,6 +87,12 @@ impl Forwarder {
 
     pub fn retry_time(&self) -> Time {
         self.refused.front().map_or(Time::NEVER, |(at, _)| *at)
+    }
+
+    fn note_refusal(&mut self, numbers: Range<u64>) {
+        if let Some((first, share)) = self.sent.range_mut(..=numbers.start).next_back() {
+            share.refused.include(numbers.start - first..numbers.end - first);
+        }
     }
 
     fn send(&mut self, share: Share, from: QueueId, outbox: &mut Outbox) {
@@ -131,7 +149,7 @@ impl Queue {
                     queue,
                     batch: parcel.batch.clone(),
                     traits: parcel.traits,
-                    refused: Vec::new(),
+                    refused: RangeSet::default(),
                 };
                 forwarder.send(share, self.def.id, &mut cx.desk.outbox);
             }
@@ -150,26 +168,34 @@ impl Queue {
 
     pub(super) fn forwarded(&mut self, verdict: Verdict, cx: &mut Context) {
         match verdict {
-            Verdict::Refused(numbers) => {
-                if let Some((first, share)) = self.forwarder.sent.range_mut(..=numbers.start).next_back() {
-                    share.refused.push(numbers.start - first..numbers.end - first);
-                }
-            }
+            Verdict::Refused(numbers) => self.forwarder.note_refusal(numbers),
             Verdict::Handled { first } => {
                 let Some(mut share) = self.forwarder.sent.remove(&first) else { return };
-                let (mut again, mut refused) =
-                    (BatchBuilder::default(), std::mem::take(&mut share.refused).into_iter().flatten().peekable());
-                if refused.peek().is_some() {
-                    let unsafe_messages =
-                        (0..).zip(share.batch.iter()).filter(|(place, _)| refused.next_if_eq(place).is_some());
-                    unsafe_messages.for_each(|(_, message)| again.push_encoded(message));
-                }
-                if let Some(batch) = again.finish() {
+                if let Some(batch) = share.take_refused() {
                     return self.forwarder.refused.push_back((cx.desk.now.plus_ms(RETRY_MS), Share { batch, ..share }));
                 }
                 self.forwarder.flights[share.flight].open -= 1;
                 self.land_if_safe(share.flight, cx);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::message::Envelope;
+
+    #[test]
+    fn all_that_was_refused_goes_again_in_whatever_order_the_refusals_come() {
+        let (mut forwarder, mut builder) = (Forwarder::default(), BatchBuilder::default());
+        for body in 0..6u8 {
+            builder.push(&Envelope::default(), &[body]);
+        }
+        let (batch, traits, refused) = (builder.finish().unwrap(), Traits::default(), RangeSet::default());
+        forwarder.sent.insert(100, Share { flight: 0, queue: QueueId(1), batch, traits, refused });
+        [102..103, 101..105].into_iter().for_each(|numbers| forwarder.note_refusal(numbers));
+        let again = forwarder.sent.remove(&100).unwrap().take_refused().unwrap();
+        assert_eq!(Vec::from_iter(again.iter().map(|message| message.body()[0])), [1, 2, 3, 4]);
     }
 }
