@@ -33,10 +33,11 @@ impl Shard {
     }
 
     fn handle(&mut self, from: CoreId, mail: Mail) {
+        let is_for_sessions = matches!(&mail, Mail::Publish(publish) if !self.runs_all(publish));
         let cx = &mut self.cx;
         match mail {
             Mail::Version(_) => {}
-            Mail::Publish(publish @ Publish { receipt, .. }) if self.is_member => {
+            Mail::Publish(publish @ Publish { receipt, .. }) if is_for_sessions => {
                 self.route_publishes(vec![publish], receipt, false)
             }
             Mail::Commit(publishes, receipt) if self.is_member => self.route_publishes(publishes, Some(receipt), true),

@@ -101,3 +101,28 @@ fn a_policy_mirrors_a_filled_queue() {
     nodes.fill(2, "q", 5000..5010, 2000);
     assert_eq!(numbers(&nodes.contents(1, "q", 5010)), Vec::from_iter(0..5010));
 }
+
+#[test]
+fn new_messages_stay_behind_those_that_move_to_the_replicas() {
+    let nodes = Nodes::three();
+    nodes.declare(0, "q", &[]);
+    nodes.fill(0, "q", 0..10_000, 2000);
+    nodes.http(2).put("policies/%2f/ha", json!({ "pattern": "^q$", "definition": { "ha-mode": "all" } }));
+    nodes.fill(2, "q", 10_000..10_010, 2000);
+    assert_eq!(numbers(&nodes.contents(1, "q", 10_010)), Vec::from_iter(0..10_010));
+}
+
+#[test]
+fn new_messages_wait_for_old_ones_whose_node_is_down() {
+    let mut nodes = Nodes::three();
+    nodes.declare(0, "q", &[]);
+    nodes.fill(0, "q", 0..10, 8);
+    nodes[0].kill();
+    nodes.http(1).put("policies/%2f/ha", json!({ "pattern": "^q$", "definition": { "ha-mode": "all" } }));
+    let mut publisher = nodes.publisher(1);
+    publisher.publish("q", 10, 8);
+    assert_eq!(publisher.declare("q").unwrap(), 0);
+    nodes[0].start();
+    assert!(matches!(publisher.hear(), Ok(Heard::Confirm { is_ack: true, .. })));
+    assert_eq!(numbers(&nodes.contents(2, "q", 11)), Vec::from_iter(0..11));
+}

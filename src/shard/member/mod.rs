@@ -6,6 +6,7 @@ mod council;
 mod export;
 mod groups;
 mod guests;
+mod moves;
 mod orders;
 mod routing;
 mod session;
@@ -50,6 +51,8 @@ pub struct Member {
     joins: Slab<Join>,
     links: BTreeSet<NodeId>,
     leaders: BTreeMap<Slot, (NodeId, u64)>,
+    /// The heirs whose old messages are still to come, and from which node.
+    moves: BTreeMap<QueueId, NodeId>,
     guests: Guests,
     /// The groups that this core leads.
     tenures: BTreeMap<Slot, Tenure>,
@@ -120,6 +123,7 @@ impl Shard {
 
     /// Acts on a queue's new home, or on its having none any more.
     pub(super) fn place(&mut self, queue: QueueId, old: Option<Home>, new: Option<Home>) {
+        self.note_move(old, new);
         if queue.core(self.cx.desk.cores) != self.core() {
             return;
         }

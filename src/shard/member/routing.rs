@@ -33,7 +33,7 @@ impl Member {
     fn far_end(&self, route: Route) -> Option<(NodeId, u64)> {
         match route.node {
             Some(node) => self.links.contains(&node).then_some((node, 0)),
-            None => self.leaders.get(&route.slot).copied(),
+            None => self.leaders.get(&route.slot).copied().filter(|_| route.heir.is_none()),
         }
     }
 
@@ -46,12 +46,12 @@ impl Member {
 }
 
 impl Shard {
-    fn route_to(&self, queue: QueueId) -> Option<Route> {
+    pub(super) fn route_to(&self, queue: QueueId) -> Option<Route> {
         let node = self.cx.desk.topology.home(queue)?.node();
-        (node != Some(self.cx.desk.node)).then_some(Route { slot: queue.slot(), node })
+        (node != Some(self.cx.desk.node)).then_some(Route { slot: queue.slot(), node, heir: None })
     }
 
-    fn with_session(&mut self, route: Route, act: impl FnOnce(&mut Session, &mut Post, &mut Desk)) {
+    pub(super) fn with_session(&mut self, route: Route, act: impl FnOnce(&mut Session, &mut Post, &mut Desk)) {
         let (far, Member { sessions, post, .. }) = (self.member.far_end(route), &mut *self.member);
         let (session, desk) = (sessions.entry(route).or_insert_with(|| Session::new(route)), &mut self.cx.desk);
         if session.far() != far {
@@ -70,8 +70,9 @@ impl Shard {
 
     /// Follows the route to where it leads now, and gives up on what has waited too long.
     pub(super) fn tend_session(&mut self, route: Route) {
+        let is_behind_move = self.is_behind_move(route);
         self.with_session(route, |session, _, desk| {
-            if session.is_overdue(desk.now) {
+            if !is_behind_move && session.is_overdue(desk.now) {
                 tracing::warn!("the queues of slot {} cannot be reached; what waited for them is refused", route.slot);
                 session.close(desk);
                 session.give_up(desk);
@@ -80,7 +81,7 @@ impl Shard {
     }
 
     pub(super) fn hear_answer(&mut self, from: NodeId, Letter { slot, replicated, epoch, body }: Letter) {
-        let (route, desk) = (Route { slot, node: (!replicated).then_some(from) }, &mut self.cx.desk);
+        let (route, desk) = (Route { slot, node: (!replicated).then_some(from), heir: None }, &mut self.cx.desk);
         let (Some(session), Body::Down(down)) = (self.member.sessions.get_mut(&route), body) else { return };
         if session.hear(from, epoch, down, desk) {
             session.close(desk);
@@ -94,6 +95,12 @@ impl Shard {
         }
     }
 
+    /// Whether all the queues are this core's own, as they always are on a lone node.
+    #[inline]
+    pub(in crate::shard) fn runs_all(&self, publish: &Publish) -> bool {
+        !self.is_member || publish.queues.iter().all(|id| self.route_to(*id).is_none())
+    }
+
     pub(in crate::shard) fn route_publishes(
         &mut self,
         mut publishes: Vec<Publish>,
@@ -103,9 +110,9 @@ impl Shard {
         let mut shares = BTreeMap::<Route, Vec<_>>::new();
         for publish in &mut publishes {
             let mut away = BTreeMap::<Route, Vec<_>>::new();
-            publish
-                .queues
-                .retain(|id| self.route_to(*id).map(|route| away.entry(route).or_default().push(*id)).is_none());
+            let mut send_away =
+                |id| self.publish_route(id, receipt).map(|route| away.entry(route).or_default().push(id));
+            publish.queues.retain(|id| send_away(*id).is_none());
             for (route, queues) in away {
                 shares.entry(route).or_default().push((queues, publish.batch.clone(), publish.traits));
             }

@@ -20,6 +20,8 @@ const NAMES_MAX: usize = 4;
 pub struct Route {
     pub slot: Slot,
     pub node: Option<NodeId>,
+    /// With this the route leads nowhere, and keeps publishes until that queue has its old messages.
+    pub heir: Option<QueueId>,
 }
 
 struct Unanswered {
@@ -103,6 +105,11 @@ impl Session {
         let unanswered = Unanswered { shipment: Some(shipment), receipt, since: desk.now };
         self.unanswered_bytes += unanswered.bytes();
         self.unanswered.insert(number, unanswered);
+    }
+
+    /// The unanswered publishes, in order.
+    pub fn into_publishes(self) -> impl Iterator<Item = (Shipment, Option<Receipt>)> {
+        self.unanswered.into_values().filter_map(|it| Some((it.shipment?, it.receipt)))
     }
 
     pub fn needs_barrier(&self) -> bool {
@@ -240,6 +247,7 @@ impl Session {
     pub fn give_up(&mut self, desk: &mut Desk) {
         let reason = match self.route.node {
             Some(_) => "the home node of the queue is down or inaccessible",
+            None if self.route.heir.is_some() => "the queue is becoming replicated, and its old messages cannot move",
             None => "the queue has no leader: a majority of its replicas is down or inaccessible",
         };
         for refused in std::mem::take(&mut self.unanswered).into_values() {
