@@ -2,9 +2,11 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use serde::Serialize;
 use tokio::sync::oneshot;
+use tokio::task::{spawn_local, yield_now};
 
 use super::types::encode;
 use crate::base::{CoreId, Seq};
@@ -15,6 +17,8 @@ use crate::shard::Shard;
 
 pub struct Host {
     pub cores: Cores,
+    /// For each core, the orders that it has not been sent yet.
+    unsent: Rc<[RefCell<Vec<Order>>]>,
     last_ticket: Cell<u64>,
     waiting: RefCell<HashMap<u64, Box<dyn FnOnce()>>>,
 }
@@ -38,13 +42,29 @@ impl Notes {
     }
 }
 
+fn send(cores: &Cores, core: CoreId, orders: Vec<Order>) {
+    if !orders.is_empty() {
+        cores.run(core, |shard| orders.into_iter().for_each(|order| shard.obey(order)));
+    }
+}
+
 impl Host {
     pub fn new(cores: Cores) -> Self {
-        Self { cores, last_ticket: Cell::new(0), waiting: RefCell::default() }
+        let unsent = CoreId::all(cores.count()).map(|_| RefCell::default()).collect();
+        Self { cores, unsent, last_ticket: Cell::new(0), waiting: RefCell::default() }
     }
 
+    /// The orders of all tasks that are runnable now go together, so they wake the core once and share its next sync.
     pub fn order(&self, core: CoreId, order: Order) {
-        self.cores.run(core, |shard| shard.obey(order));
+        let mut orders = self.unsent[core.index()].borrow_mut();
+        if orders.is_empty() {
+            let (cores, unsent) = (self.cores.clone(), self.unsent.clone());
+            spawn_local(async move {
+                yield_now().await;
+                send(&cores, core, unsent[core.index()].take())
+            });
+        }
+        orders.push(order);
     }
 
     pub fn order_all(&self, order: impl Fn() -> Order) {
@@ -54,6 +74,7 @@ impl Host {
     /// It follows the orders given so far. A core that has stopped never answers.
     pub async fn ask<T: Send + 'static>(&self, core: CoreId, ask: impl FnOnce(&mut Shard) -> T + Send + 'static) -> T {
         let (sender, answer) = oneshot::channel();
+        send(&self.cores, core, self.unsent[core.index()].take());
         self.cores.run(core, |shard| drop(sender.send(ask(shard))));
         match answer.await {
             Ok(answer) => answer,

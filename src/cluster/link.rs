@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::{Notify, mpsc, oneshot};
-use tokio::task::spawn_local;
+use tokio::task::{spawn_local, yield_now};
 
 use super::gossip::Status;
 use super::greeting::{Hello, Stream};
@@ -23,6 +23,8 @@ use crate::mail::cluster::{Letter, Order};
 
 /// A transaction is one entry, and may go to several queues.
 const FRAME_BYTES_MAX: usize = 2048 * MIB;
+/// A frame without a message fits in this.
+const FRAME_BYTES_USUAL: usize = 256;
 const BUFFER_BYTES: usize = 256 * KIB;
 
 #[derive(Serialize, Deserialize)]
@@ -53,7 +55,9 @@ pub struct Link {
 
 /// A value behind its length.
 pub fn frame(value: &impl Serialize) -> Vec<u8> {
-    let mut bytes = postcard::to_extend(value, vec![0; 4]).expect("a vector takes any value");
+    let mut bytes = Vec::with_capacity(FRAME_BYTES_USUAL);
+    bytes.extend([0; 4]);
+    let mut bytes = postcard::to_extend(value, bytes).expect("a vector takes any value");
     let length = bytes.len() as u32 - 4;
     bytes[..4].copy_from_slice(&length.to_le_bytes());
     bytes
@@ -156,6 +160,8 @@ impl Link {
 
 async fn write(mut stream: impl AsyncWrite + Unpin, mut frames: mpsc::UnboundedReceiver<Vec<u8>>) -> io::Result<()> {
     while let Some(mut bytes) = frames.recv().await {
+        // The groups that are about to speak share the write.
+        yield_now().await;
         while let Some(more) = (bytes.len() < BUFFER_BYTES).then(|| frames.try_recv().ok()).flatten() {
             bytes.extend_from_slice(&more);
         }

@@ -60,7 +60,7 @@ pub struct Setup {
 }
 
 enum Input {
-    Dispatch(Dispatch),
+    Dispatches(Vec<Dispatch>),
     Run(Box<dyn FnOnce(Rc<Node>) + Send>),
 }
 
@@ -80,7 +80,7 @@ impl Unstarted {
             let node = Node::start(setup, ready);
             while let Some(input) = self.0.recv().await {
                 match input {
-                    Input::Dispatch(dispatch) => node.hear(dispatch),
+                    Input::Dispatches(all) => all.into_iter().for_each(|dispatch| node.hear(dispatch)),
                     Input::Run(run) => run(node.clone()),
                 }
             }
@@ -100,7 +100,7 @@ impl Cluster {
     pub fn observer(&self, rest: Observer) -> Observer {
         let inputs = self.0.clone();
         Arc::new(move |notice| match notice {
-            Notice::Cluster(dispatch) => drop(inputs.send(Input::Dispatch(dispatch))),
+            Notice::Cluster(all) => drop(inputs.send(Input::Dispatches(all))),
             other => rest(other),
         })
     }

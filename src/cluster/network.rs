@@ -2,8 +2,10 @@
 
 use std::rc::Rc;
 
+use futures_lite::{Stream, StreamExt};
+use openraft::base::{BoxFuture, BoxStream};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
-use openraft::network::{RPCOption, RaftNetworkFactory, RaftNetworkV2};
+use openraft::network::{RPCOption, RaftNetworkFactory, RaftNetworkV2, stream_append_sequential};
 use openraft::raft::{
     AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
 };
@@ -109,6 +111,19 @@ impl RaftNetworkV2<Types> for Peer {
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
         let outcome: StreamAppendResult<Types> = self.call(self.lane, RaftCall::Append(request)).await?;
         Ok(outcome.map_err(Into::into))
+    }
+
+    /// A request that only tells of a commit would double the calls, and hold up the next entry. A follower of queues
+    /// has no use for the news before it leads, so it hears it with the next entry or heartbeat.
+    fn stream_append<'s, S: Stream<Item = AppendEntriesRequest<Types>> + Unpin + 'static>(
+        &'s mut self,
+        requests: S,
+        option: RPCOption,
+    ) -> BoxFuture<'s, Result<BoxStream<'s, Result<AppendResult<Types>, RPCError<Types>>>, RPCError<Types>>> {
+        // The first of a stream may be a probe or a heartbeat.
+        let (sends_all, mut is_first) = (self.group == Group::Topology, true);
+        let needed = requests.filter(move |it| std::mem::take(&mut is_first) || sends_all || !it.entries.is_empty());
+        stream_append_sequential(self, needed, option)
     }
 
     async fn vote(

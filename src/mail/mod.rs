@@ -62,17 +62,11 @@ pub enum Notice {
     /// The topology has changed. Only the sequencer's core says so, and before anybody hears the outcome.
     Applied(Arc<[Change]>),
     /// The outcome of the host's own request.
-    Answered {
-        ticket: u32,
-        outcome: Result<(), Error>,
-    },
+    Answered { ticket: u32, outcome: Result<(), Error> },
     /// The hash is too slow for a core. The connection waits for the verdict.
-    CheckPassword {
-        connection: ConnectionId,
-        user: Arc<User>,
-        attempt: Vec<u8>,
-    },
-    Cluster(cluster::Dispatch),
+    CheckPassword { connection: ConnectionId, user: Arc<User>, attempt: Vec<u8> },
+    /// Those of one turn go together, so that they wake the cluster thread once.
+    Cluster(Vec<cluster::Dispatch>),
 }
 
 #[derive(Debug)]

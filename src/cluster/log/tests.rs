@@ -50,8 +50,11 @@ async fn passes_the_storage_suite_of_openraft() {
     let membership = Some(Membership { node: NodeId(1), incarnation: 1 });
     let shards = shard::start_member(store::open(&setup, 2).unwrap(), &settings, membership).unwrap();
     let observer = Arc::new(move |notice| {
-        if let Notice::Cluster(Dispatch::Kept(ticket)) = notice {
-            sender.send(ticket).ok();
+        let Notice::Cluster(dispatches) = notice else { return };
+        for dispatch in dispatches {
+            if let Dispatch::Kept(ticket) = dispatch {
+                sender.send(ticket).ok();
+            }
         }
     });
     let cores =

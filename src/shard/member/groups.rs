@@ -14,7 +14,7 @@ use crate::topology::Home;
 /// Further edits wait and share an entry.
 const PROPOSALS_MAX: u64 = 2;
 /// How long edits that nobody waits for, which are mostly acks, wait for company.
-const UNAWAITED_MS: u64 = 10;
+const UNAWAITED_MS: u64 = 25;
 
 pub struct Tenure {
     /// The last proposal, and the number of the last that is committed.

@@ -96,7 +96,10 @@ impl Post {
 }
 
 fn dispatch(dispatch: Dispatch, desk: &mut Desk) {
-    desk.notices.push(Notice::Cluster(dispatch));
+    match desk.notices.last_mut() {
+        Some(Notice::Cluster(others)) => others.push(dispatch),
+        _ => desk.notices.push(Notice::Cluster(vec![dispatch])),
+    }
 }
 
 impl Member {
