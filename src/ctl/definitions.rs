@@ -71,6 +71,10 @@ impl Session {
         if self.json {
             return Ok(format!("{report:#}\n"));
         }
+        // RabbitMQ does not tell what it has changed.
+        if report.is_null() {
+            return Ok(String::new());
+        }
         let lines = |section: &str| report[section].as_array().into_iter().flatten().map(cell).collect::<Vec<_>>();
         let (changes, notes) = (lines("changes"), lines("without_effect"));
         let summary = format!("{} changes{}\n", changes.len(), if dry_run { " would be made" } else { " made" });
