@@ -11,6 +11,10 @@ use crate::stats::Churn;
 use crate::topology::Request;
 use crate::wire::{Error, Method};
 
+/// Programs learn that a publish or an ack has failed from their next request, which RabbitMQ's error comes too late to
+/// overtake. Where it does, the Java client throws another exception, so the error waits this long for that request.
+const SILENCE_MS: u64 = 5;
+
 impl Channel {
     /// Cancels the consumers, forgets the transaction and gives back every unacknowledged message.
     pub(super) fn release(&mut self, state: State, cx: &mut Cx<'_>) {
@@ -60,6 +64,9 @@ impl Connection {
                 tracing::debug!("closing channel {number} of {}: {:?}", self.peer(), error.text());
                 self.link.output.method(number, &error.close_method(number));
                 self.input.forget(number);
+                if !error.method().is_request() && !std::mem::replace(&mut self.is_silent, true) {
+                    desk.silences.push_back((desk.now.plus_ms(SILENCE_MS), self.link.id));
+                }
                 self.channels[at].release(State::Failed, &mut Cx { desk, link: &mut self.link });
             }
             _ => self.close(&error, desk),
@@ -93,6 +100,7 @@ impl Connection {
 
     pub(super) fn leave(&mut self, phase: Phase, desk: &mut Desk) {
         self.flush(desk);
+        self.end_silence();
         (self.phase, self.deadline) = (phase, self.deadline.min(desk.now.plus_ms(CLOSE_TIMEOUT_MS)));
         self.input.forget_all();
         for mut channel in std::mem::take(&mut self.channels) {

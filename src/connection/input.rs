@@ -246,6 +246,7 @@ impl Connection {
         if !matches!(method, Method::BasicReject { .. } | Method::BasicNack { .. }) {
             self.flush(desk);
         }
+        self.is_silent &= !method.id().is_request();
         if number == 0 {
             let closes = self.phase == Phase::Open && matches!(method, Method::ConnectionClose { .. });
             self.input.stalled = closes && self.channels.iter().any(|channel| channel.wait.is_some());

@@ -116,6 +116,8 @@ pub struct Connection {
     traffic: Meter<2>,
     /// A publish waits for the alarm to end.
     blocked: bool,
+    /// The output waits for the client's next request, or briefly.
+    is_silent: bool,
 }
 
 impl Connection {
@@ -149,6 +151,7 @@ impl Connection {
             alarm,
             traffic: Meter::default(),
             blocked: false,
+            is_silent: false,
         }
     }
 
@@ -174,7 +177,11 @@ impl Connection {
     }
 
     pub fn has_output(&self) -> bool {
-        !self.link.output.is_empty()
+        !self.link.output.is_empty() && !self.is_silent
+    }
+
+    pub fn end_silence(&mut self) {
+        self.is_silent = false;
     }
 
     /// Whether the connection has said all that it will.

@@ -1,9 +1,11 @@
 //! What the connections and queues of one core share in order to route and to write mail.
 
+use std::collections::VecDeque;
+
 use sha2::{Digest, Sha256};
 
 use super::{Notice, Outbox, Staging};
-use crate::base::{CoreId, Hasher, NodeId, Time, hasher};
+use crate::base::{ConnectionId, CoreId, Hasher, NodeId, Time, hasher};
 use crate::message::Editor;
 use crate::stats::{Churn, Flow, FlowMeter, Stats};
 use crate::topology::{Routes, Topology};
@@ -18,6 +20,8 @@ pub struct Desk {
     pub topology: Topology,
     pub outbox: Outbox,
     pub notices: Vec<Notice>,
+    /// The connections that hold their output back, and until when.
+    pub silences: VecDeque<(Time, ConnectionId)>,
     pub stats: Stats,
     pub routes: Routes,
     /// Empty between inputs.
@@ -34,7 +38,7 @@ impl Desk {
         let hasher = hasher(seed as u64);
         let (routes, staging) = (Routes::new(hasher.clone()), Staging::new(hasher.clone()));
         let (outbox, editor) = (Outbox::new(core, cores), Editor::default());
-        let (node, notices, stats, now_us, draws) = Default::default();
+        let (node, notices, silences, stats, now_us, draws) = Default::default();
         Self {
             node,
             core,
@@ -44,6 +48,7 @@ impl Desk {
             topology,
             outbox,
             notices,
+            silences,
             stats,
             routes,
             staging,

@@ -80,6 +80,13 @@ impl Clients {
         }
     }
 
+    #[inline]
+    pub fn end_silences(&mut self, desk: &mut Desk) {
+        while let Some((_, id)) = desk.silences.pop_front_if(|(until, _)| *until <= desk.now) {
+            self.with(id, Connection::end_silence);
+        }
+    }
+
     pub fn tick(&mut self, desk: &mut Desk) {
         let mut changed = Vec::new();
         for (_, Client { connection, claim, .. }) in &mut self.clients {

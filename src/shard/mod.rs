@@ -76,6 +76,7 @@ impl Shard {
         if self.shortage.memory {
             self.clients.drop_slow_readers(&mut self.cx.desk);
         }
+        self.clients.end_silences(&mut self.cx.desk);
         self.queues.wake_due(self.cx.desk.now);
         self.handle_own_mail();
         while self.queues.run(&mut self.cx) | (self.is_member && self.serve_cluster()) {
@@ -106,7 +107,8 @@ impl Shard {
     pub fn next_turn(&mut self) -> Option<Time> {
         let has_mail = !self.tray(self.core()).is_empty() || self.has_cluster_work();
         let is_busy = has_mail || self.queues.has_runnable() || self.clients.has_stirred() || self.cx.store.is_busy();
-        (!is_busy).then(|| self.next_tick.min(self.queues.next_due()).min(self.member.next_due()))
+        let silence_ends = self.cx.desk.silences.front().map_or(Time::NEVER, |(until, _)| *until);
+        (!is_busy).then(|| self.next_tick.min(silence_ends).min(self.queues.next_due()).min(self.member.next_due()))
     }
 
     /// The mail for another core. What is left here is offered again after the next turn.

@@ -78,6 +78,10 @@ impl Error {
         &self.0.text
     }
 
+    pub fn method(&self) -> MethodId {
+        self.0.method.unwrap_or_default()
+    }
+
     /// Blames `method`, unless one has been blamed already.
     #[must_use]
     pub fn blame(mut self, method: MethodId) -> Self {
@@ -88,7 +92,7 @@ impl Error {
     /// The method that reports this error on `channel`, where 0 is the connection.
     pub fn close_method(&self, channel: u16) -> Method<'_> {
         let (code, text) = (self.0.code as u16, self.0.text.as_bytes());
-        let MethodId(class, method) = self.0.method.unwrap_or_default();
+        let MethodId(class, method) = self.method();
         match channel {
             0 => Method::ConnectionClose { code, text, class, method },
             _ => Method::ChannelClose { code, text, class, method },

@@ -18,6 +18,13 @@ impl MethodId {
     pub const BASIC_PUBLISH: Self = Self(frame::BASIC_CLASS, 40);
     pub const BASIC_DELIVER: Self = Self(frame::BASIC_CLASS, 60);
     pub const BASIC_ACK: Self = Self(frame::BASIC_CLASS, 80);
+    const BASIC_REJECT: Self = Self(frame::BASIC_CLASS, 90);
+    const BASIC_NACK: Self = Self(frame::BASIC_CLASS, 120);
+
+    /// Whether a client may wait for a reply to it.
+    pub fn is_request(self) -> bool {
+        !matches!(self, Self::BASIC_PUBLISH | Self::BASIC_ACK | Self::BASIC_REJECT | Self::BASIC_NACK)
+    }
     pub const CONNECTION_CLASS: u16 = 10;
 
     /// The identifier that a method frame's payload starts with.

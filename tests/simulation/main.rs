@@ -10,6 +10,7 @@ mod host;
 mod ledger;
 mod plan;
 mod seeds;
+mod silence;
 mod world;
 
 use world::World;
