@@ -9,6 +9,12 @@ use crate::message::{Batch, Editor, Envelope, Traits, routing_keys};
 use crate::topology::{DELAY_HEADER, delay_ms};
 use crate::wire::{Properties, TableBuf, Value};
 
+/// It gets 64 bits only if it had or needs them, since some clients read those as unsigned.
+fn negated_delay(properties: &Properties<'_>) -> Option<Value<'static>> {
+    let (ms, was_wide) = (-delay_ms(properties)?, matches!(properties.headers?.get(DELAY_HEADER)?, Value::I64(_)));
+    Some(i32::try_from(ms).ok().filter(|_| !was_wide).map_or(Value::I64(ms), Value::I32))
+}
+
 impl Queue {
     /// Routes the messages of a batch into the staging area, and says how many bytes that took.
     pub(super) fn stage(&self, batch: &Batch, cause: Cause, desk: &mut Desk) -> usize {
@@ -70,7 +76,7 @@ impl Queue {
         match cause {
             // A negative delay tells the consumer how long the message waited, and keeps it from waiting again.
             Cause::Due | Cause::Moved { .. } => {
-                Editor::replaced(properties.headers, DELAY_HEADER, delay_ms(properties).map(|ms| Value::I64(-ms)))
+                Editor::replaced(properties.headers, DELAY_HEADER, negated_delay(properties))
             }
             Cause::Dead(reason) => {
                 let rekeyed = self.options.dead_letter_key.is_some();

@@ -1,6 +1,9 @@
 //! Exchanges of type `x-delayed-message`.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
+
+use lapin::types::{AMQPValue, FieldTable};
 
 use crate::client::*;
 
@@ -34,6 +37,14 @@ async fn no_message_is_early_and_none_waits_behind_a_later_one() {
         assert_eq!(headers_of(&delivery), json!({"x-delay": -delays_ms[at]}));
         assert_eq!((delivery.exchange.as_str(), delivery.routing_key.as_str()), ("later", "job.a"));
     }
+}
+
+#[tokio::test]
+async fn a_narrow_delay_comes_back_in_32_bits() {
+    let (_broker, client) = start_delayed().await;
+    let header = |ms| FieldTable::from(BTreeMap::from([("x-delay".into(), AMQPValue::LongInt(ms))]));
+    client.send("later", "job.a", "", persistent().with_headers(header(5))).await;
+    assert_eq!(next(&mut client.consume("q", 0).await).await.properties.headers(), &Some(header(-5)));
 }
 
 #[tokio::test]
