@@ -153,7 +153,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             3 if value == 0 => shard.disconnect(id),
             _ => {}
         }
-        shard.start_turn(now, now.0 * 1000);
+        shard.start_turn(now.0 * 1000);
         [&bytes[..at], &bytes[at..]].into_iter().for_each(|piece| shard.receive(id, piece));
         if which & 32 == 0 {
             turn(shard, &clients, twist % 16 != 4);

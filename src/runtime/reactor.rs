@@ -98,7 +98,7 @@ impl Reactor {
         let Parts { shard, jobs, mailboxes, controls, observer, clock, .. } = &mut self.parts;
         let began_us = clock.now_us();
         let now = Time(began_us / 1000);
-        shard.start_turn(now, began_us);
+        shard.start_turn(began_us);
         for control in self.control.take().into_iter().chain(controls.try_iter().take(64)) {
             self.had_input = true;
             match control {

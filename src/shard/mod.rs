@@ -57,9 +57,8 @@ impl Shard {
         self.cx.desk.core
     }
 
-    pub fn start_turn(&mut self, now: Time, now_us: u64) {
+    pub fn start_turn(&mut self, now_us: u64) {
         self.set_time(now_us);
-        debug_assert_eq!(now, self.cx.desk.now);
         self.cx.start_turn();
     }
 

@@ -58,7 +58,7 @@ impl Host {
     pub fn control<T>(&mut self, core: usize, now: Time, change: impl FnOnce(&mut Shard) -> T) -> T {
         let Core { shard, next_turn, .. } = &mut self.cores[core];
         *next_turn = now;
-        shard.start_turn(now, now.0 * 1000);
+        shard.start_turn(now.0 * 1000);
         change(shard)
     }
 
