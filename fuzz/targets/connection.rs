@@ -107,7 +107,7 @@ fn frames(which: u8, channel: u16, bits: u8, chosen: &[u8]) -> Vec<u8> {
         let (mut encoded, body) = (Vec::new(), vec![7; usize::from(which - 23).pow(5) / 3]);
         let (headers, delivery_mode, expiration) = (Some(arguments), b.then_some(2), c.then_some(&b"7"[..]));
         let reply_to = d.then_some(NAMES[3]);
-        Properties { headers, delivery_mode, expiration, reply_to, priority: Some(which % 3), ..Default::default() }
+        Properties { headers, delivery_mode, expiration, reply_to, priority: Some(which % 8), ..Default::default() }
             .encode(&mut encoded);
         frame::encode_header(channel, body.len(), &encoded, &mut out);
         frame::encode_body(channel, &body, 4096, &mut out, |out, piece| out.extend_from_slice(piece));
