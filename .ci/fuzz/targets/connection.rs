@@ -3,7 +3,7 @@
 #![no_main]
 
 #[allow(dead_code)]
-#[path = "../../tests/simulation/disk.rs"]
+#[path = "../../../tests/simulation/disk.rs"]
 mod disk;
 
 use leveret::base::{ConnectionId, Time};
