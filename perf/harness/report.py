@@ -41,7 +41,9 @@ class Report:
             "Cores": self._cores(),
             "Machine and method": self._method(),
         }
-        blocks = [f"# {' and '.join(self.results.products.values())}"]
+        # leveret calls itself RabbitMQ in the handshake.
+        names = [side if side == "leveret" else product for side, product in self.results.products.items()]
+        blocks = [f"# {' and '.join(names)}"]
         for heading, section in sections.items():
             if body := list(section):
                 blocks += [f"## {heading}", *body]
