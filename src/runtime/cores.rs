@@ -99,8 +99,8 @@ impl Cores {
                 machine::confine_to(&[cpu])
                     .unwrap_or_else(|error| fail(format_args!("cannot pin a core to CPU {cpu}: {error}")));
                 // A short preemption timer can park the executor with runnable tasks. Turns are bounded instead.
-                let builder = LocalExecutorBuilder::new(Placement::Unbound).preempt_timer(Duration::from_secs(3600));
-                let executor = builder.io_memory(65536).make();
+                let builder = || LocalExecutorBuilder::new(Placement::Unbound).preempt_timer(Duration::from_secs(3600));
+                let executor = machine::with_locked_memory(|| Ok(builder().io_memory(65536).make()?));
                 let executor =
                     executor.unwrap_or_else(|error| fail(format_args!("cannot start a core on CPU {cpu}: {error}")));
                 executor.run(reactor::run(parts)).close().unwrap_or_else(|failure| fail(failure));

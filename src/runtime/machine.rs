@@ -2,10 +2,10 @@
 
 use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use anyhow::{bail, ensure};
-use rustix::io::Errno;
 use rustix::io_uring::{io_uring_params, io_uring_setup};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
@@ -14,6 +14,8 @@ use crate::base::limits::KIB;
 
 /// glommio refuses to start with less.
 const MEMLOCK_BYTES_MIN: u64 = 512 * KIB as u64;
+/// A user's processes share that limit, and the kernel frees the rings of one that has ended a little later.
+const MEMLOCK_PATIENCE: Duration = Duration::from_secs(2);
 
 pub fn allowed_cpus() -> io::Result<Vec<usize>> {
     let allowed = sched_getaffinity(None)?;
@@ -53,6 +55,22 @@ pub fn sockets_max(cores: usize) -> usize {
     descriptors_max().saturating_sub(32 + 16 * cores + 3 * 2 * http_connections_max())
 }
 
+/// Makes rings, and waits briefly for locked memory if there is none.
+pub fn with_locked_memory<T>(make: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    let deadline = Instant::now() + MEMLOCK_PATIENCE;
+    loop {
+        match make() {
+            Err(error) if error.kind() == io::ErrorKind::OutOfMemory => std::thread::sleep(MEMLOCK_PATIENCE / 100),
+            other => return other,
+        }
+        if Instant::now() >= deadline {
+            let advice = "io_uring has no locked memory left, and a core needs 256 KiB; raise the limit with `ulimit -l`, \
+                          LimitMEMLOCK or --ulimit memlock, or give fewer --cores";
+            return Err(io::Error::new(io::ErrorKind::OutOfMemory, advice));
+        }
+    }
+}
+
 pub fn check_io_uring() -> anyhow::Result<()> {
     let memlock = raise(Resource::Memlock);
     ensure!(
@@ -61,12 +79,10 @@ pub fn check_io_uring() -> anyhow::Result<()> {
         memlock / KIB as u64
     );
     // SAFETY: the parameters are zeroed, so they name no descriptor, and the ring is closed unused.
-    let ring: Result<OwnedFd, _> = unsafe { io_uring_setup(2, &mut io_uring_params::default()) };
-    match ring {
+    let probe = || -> io::Result<OwnedFd> { Ok(unsafe { io_uring_setup(2, &mut io_uring_params::default()) }?) };
+    match with_locked_memory(probe) {
         Ok(_) => Ok(()),
-        Err(Errno::NOMEM) => {
-            bail!("io_uring has no locked memory left; raise the limit with `ulimit -l` or LimitMEMLOCK")
-        }
+        Err(error) if error.kind() == io::ErrorKind::OutOfMemory => Err(error.into()),
         Err(error) => bail!(
             "io_uring is denied ({error}); set the sysctl kernel.io_uring_disabled to 0, or in a container use a \
              seccomp profile that allows io_uring_setup, io_uring_enter and io_uring_register"
@@ -101,4 +117,23 @@ pub fn anonymous_bytes(statm: &fs::File) -> io::Result<u64> {
 pub fn entropy<const N: usize>() -> io::Result<[u8; N]> {
     let random = ring::rand::generate(&ring::rand::SystemRandom::new());
     random.map(ring::rand::Random::expose).map_err(|_| io::Error::other("the system gave no random bytes"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use rustix::io::Errno;
+
+    use super::*;
+
+    #[test]
+    fn a_ring_waits_for_locked_memory_and_for_nothing_else() {
+        let refusals = Cell::new(2);
+        let make = || if refusals.replace(refusals.get() - 1) > 0 { Err(Errno::NOMEM.into()) } else { Ok(()) };
+        with_locked_memory(make).unwrap();
+        let failure = |errno: Errno| with_locked_memory::<()>(|| Err(errno.into())).unwrap_err();
+        assert!(failure(Errno::NOMEM).to_string().contains("ulimit -l"));
+        assert_eq!(failure(Errno::PERM).kind(), io::ErrorKind::PermissionDenied);
+    }
 }
