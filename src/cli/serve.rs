@@ -60,7 +60,6 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     start_logging(args.log);
     let (cpus, count) = choose_cpus(&args)?;
     machine::check_io_uring()?;
-    machine::use_small_pages()?;
     let sockets_max = machine::sockets_max(count);
     let directory = args.data_dir.display();
     Files::default()

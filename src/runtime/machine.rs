@@ -29,11 +29,6 @@ pub fn confine_to(cpus: &[usize]) -> io::Result<()> {
     Ok(sched_setaffinity(None, &set)?)
 }
 
-/// Huge pages would keep the holes in the heap resident, which nearly doubles it, and gain no speed here.
-pub fn use_small_pages() -> io::Result<()> {
-    Ok(rustix::thread::disable_transparent_huge_pages(true)?)
-}
-
 /// Raises a limit as far as it goes, and says how far that is.
 fn raise(resource: Resource) -> u64 {
     let maximum = getrlimit(resource).maximum;
