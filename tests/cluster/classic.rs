@@ -97,8 +97,10 @@ fn a_policy_mirrors_a_filled_queue() {
     nodes.fill(0, "q", 0..5000, 2000);
     nodes.http(1).put("policies/%2f/ha", json!({ "pattern": "^q$", "definition": { "ha-mode": "all" } }));
     eventually("the messages to move", || (nodes.declare(1, "q", &[]) == 5000).then_some(()));
+    // The count is reached before the old queue has heard so and ended. A confirm comes only after that.
+    nodes.fill(2, "q", 5000..5005, 2000);
     nodes[0].kill();
-    nodes.fill(2, "q", 5000..5010, 2000);
+    nodes.fill(2, "q", 5005..5010, 2000);
     assert_eq!(numbers(&nodes.contents(1, "q", 5010)), Vec::from_iter(0..5010));
 }
 
