@@ -93,6 +93,14 @@ pub fn write_list(out: &mut Vec<u8>, items: impl Iterator<Item = Value>) {
     serde::Serializer::collect_seq(&mut serde_json::Serializer::new(out), items).expect("a vector takes any JSON");
 }
 
+/// Adds such a list as the last field of the JSON object in `object`, which has a field already.
+pub fn add_list(object: &mut Vec<u8>, name: &str, items: impl Iterator<Item = Value>) {
+    let end = object.pop();
+    object.extend(format!(",\"{name}\":").bytes());
+    write_list(object, items);
+    object.extend(end);
+}
+
 pub fn json_bytes(body: Vec<u8>) -> Reply {
     Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
 }

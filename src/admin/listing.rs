@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use serde_json::{Value, json};
 
-use super::call::{Call, Failure, Reply, json, json_bytes, write_list};
+use super::call::{Call, Failure, Reply, add_list, json, json_bytes, write_list};
 use crate::topology::Pattern;
 
 const PAGE_SIZE_DEFAULT: usize = 100;
@@ -76,16 +76,17 @@ impl<'a> Listing<'a> {
             items.sort_by(|a, b| compare(&a.0, &b.0));
             self.cut(&mut items)?;
         }
-        let mut out = Vec::new();
+        let (mut out, rendered) = (Vec::new(), items.iter().map(|(_, item)| columns(self.call, render(item))));
         if let Some((page, size)) = self.page {
             let counts = json!({
                 "filtered_count": self.filtered, "item_count": items.len(), "page": page,
                 "page_count": self.filtered.div_ceil(size), "page_size": size, "total_count": self.total,
             });
-            out.extend(counts.to_string().trim_end_matches('}').bytes().chain(*b",\"items\":"));
+            out.extend(counts.to_string().bytes());
+            add_list(&mut out, "items", rendered);
+        } else {
+            write_list(&mut out, rendered);
         }
-        write_list(&mut out, items.iter().map(|(_, item)| columns(self.call, render(item))));
-        out.extend(self.page.map(|_| b'}'));
         json_bytes(out)
     }
 }

@@ -246,7 +246,9 @@ impl Connection {
         if !matches!(method, Method::BasicReject { .. } | Method::BasicNack { .. }) {
             self.flush(desk);
         }
-        self.is_silent &= !method.id().is_request();
+        if method.id().is_request() {
+            self.end_silence();
+        }
         if number == 0 {
             let closes = self.phase == Phase::Open && matches!(method, Method::ConnectionClose { .. });
             self.input.stalled = closes && self.channels.iter().any(|channel| channel.wait.is_some());

@@ -1,7 +1,7 @@
 //! Handing ready messages to consumers and to `basic.get`.
 
 use super::consumers::Gate;
-use super::{Context, Queue, Step};
+use super::{Context, Queue, Step, groups_in};
 use crate::base::{ConsumerId, Seq};
 use crate::mail::{Delivery, Event, Reply, Span};
 use crate::message::Batch;
@@ -85,7 +85,8 @@ impl Queue {
             let Some(Span { lane: number, seqs }) = self.head(cx)? else { return Ok(None) };
             let (lane, first) = (self.lines.line(number).lane, seqs.start);
             let (alike_until, returns) = self.marks.returns_at(number, first);
-            let delivered = self.groups_in(number).map_or_else(|| cx.store.delivered(lane), |groups| groups.doubted);
+            let doubted = groups_in(&mut self.groups, number).map(|groups| groups.doubted);
+            let delivered = doubted.unwrap_or_else(|| cx.store.delivered(lane));
             let delivered_until = Some(delivered).filter(|end| *end > first);
             let end =
                 seqs.end.min(first.saturating_add(count_max)).min(alike_until).min(delivered_until.unwrap_or(Seq::MAX));
@@ -107,7 +108,7 @@ impl Queue {
             self.unacked += span.count();
             self.count_turn(&span);
             // Groups go out of order, so their marks alone tell what was delivered. A next leader needs more.
-            if self.groups_in(number).is_none() || cx.desk.outbox.group.is_some() {
+            if doubted.is_none() || cx.desk.outbox.group.is_some() {
                 cx.store.mark_delivered(lane, span.seqs.end);
             }
             if returns > 0 && self.counts_returns() {

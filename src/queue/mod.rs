@@ -232,17 +232,11 @@ impl Queue {
         Next::Wait(times.into_iter().fold(Time::NEVER, Time::min))
     }
 
-    /// Only the first line has groups.
-    #[inline]
-    fn groups_in(&mut self, lane: LaneNumber) -> Option<&mut Groups> {
-        self.groups.as_deref_mut().filter(|_| lane == 0)
-    }
-
     /// Takes messages out of the ready ones. `body_bytes` is their size, if that is at hand.
     #[inline]
     fn take(&mut self, span: &Span, body_bytes: Option<u64>, cx: &mut Context) {
         self.lines.take(span, body_bytes, &mut cx.store);
-        if let Some(groups) = self.groups_in(span.lane) {
+        if let Some(groups) = groups_in(&mut self.groups, span.lane) {
             groups.taken(span.seqs.clone());
         }
     }
@@ -250,7 +244,7 @@ impl Queue {
     /// Makes messages ready again, in their old places.
     fn restore(&mut self, span: Span, cx: &mut Context) {
         self.lines.restore(&span, &mut cx.store);
-        if let Some(groups) = self.groups_in(span.lane) {
+        if let Some(groups) = groups_in(&mut self.groups, span.lane) {
             groups.restored(span.seqs);
         }
     }
@@ -269,10 +263,16 @@ impl Queue {
         let lane = self.lines.lane(span.lane).unwrap_or_else(|| self.lanes.open(span.lane, &mut cx.store));
         cx.store.settle(lane, span.seqs.clone());
         self.marks.forget(&span);
-        if let Some(groups) = self.groups.as_mut().filter(|_| span.lane == 0) {
+        if let Some(groups) = groups_in(&mut self.groups, span.lane) {
             groups.removed(span.seqs, cx.store.live(lane), self.lines.ready(0));
         }
     }
+}
+
+/// Only the first line has groups.
+#[inline]
+fn groups_in(groups: &mut Option<Box<Groups>>, lane: LaneNumber) -> Option<&mut Groups> {
+    groups.as_deref_mut().filter(|_| lane == 0)
 }
 
 /// A step that may have to wait for the disk.

@@ -66,7 +66,9 @@ impl Queue {
 
     #[inline]
     pub(super) fn count_turn(&mut self, delivered: &Span) {
-        let is_ahead = delivered.lane > 0 && !self.lines.ready(0).is_empty();
-        self.urgent_in_a_row = if is_ahead { self.urgent_in_a_row + delivered.count() } else { 0 };
+        if self.heeds_urgency() {
+            let is_ahead = delivered.lane == URGENT_LANE && !self.lines.ready(0).is_empty();
+            self.urgent_in_a_row = if is_ahead { self.urgent_in_a_row + delivered.count() } else { 0 };
+        }
     }
 }

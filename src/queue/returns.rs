@@ -3,7 +3,7 @@
 use super::forward::Cause;
 use super::marks::Mark;
 use super::schedule::{Pending, Waiting};
-use super::{Context, FIRST_SCHEDULE_LANE, Queue, Role, Step};
+use super::{Context, FIRST_SCHEDULE_LANE, Queue, Role, Step, groups_in};
 use crate::base::{ConsumerId, Time};
 use crate::mail::{Outcome, Span};
 use crate::message::death::Reason;
@@ -29,7 +29,7 @@ impl Queue {
                 self.count_return(span, outcome == Outcome::Failed, cx);
             }
             Outcome::Lost => {
-                if let Some(groups) = self.groups_in(span.lane) {
+                if let Some(groups) = groups_in(&mut self.groups, span.lane) {
                     groups.doubted = groups.doubted.max(span.seqs.end);
                 }
                 self.restore(span, cx);

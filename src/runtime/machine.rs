@@ -16,6 +16,7 @@ use crate::base::limits::KIB;
 const MEMLOCK_BYTES_MIN: u64 = 512 * KIB as u64;
 /// A user's processes share that limit, and the kernel frees the rings of one that has ended a little later.
 const MEMLOCK_PATIENCE: Duration = Duration::from_secs(2);
+const MEMLOCK_ADVICE: &str = "raise the limit with `ulimit -l`, LimitMEMLOCK or --ulimit memlock";
 
 pub fn allowed_cpus() -> io::Result<Vec<usize>> {
     let allowed = sched_getaffinity(None)?;
@@ -59,8 +60,9 @@ pub fn with_locked_memory<T>(make: impl Fn() -> io::Result<T>) -> io::Result<T> 
             other => return other,
         }
         if Instant::now() >= deadline {
-            let advice = "io_uring has no locked memory left, and a core needs 256 KiB; raise the limit with `ulimit -l`, \
-                          LimitMEMLOCK or --ulimit memlock, or give fewer --cores";
+            let advice = format!(
+                "io_uring has no locked memory left, and a core needs 256 KiB; {MEMLOCK_ADVICE}, or give fewer --cores"
+            );
             return Err(io::Error::new(io::ErrorKind::OutOfMemory, advice));
         }
     }
@@ -70,7 +72,7 @@ pub fn check_io_uring() -> anyhow::Result<()> {
     let memlock = raise(Resource::Memlock);
     ensure!(
         memlock >= MEMLOCK_BYTES_MIN,
-        "the limit on locked memory is {} KiB and io_uring needs 512; raise it with `ulimit -l`, LimitMEMLOCK or --ulimit memlock",
+        "the limit on locked memory is {} KiB and io_uring needs 512; {MEMLOCK_ADVICE}",
         memlock / KIB as u64
     );
     // SAFETY: the parameters are zeroed, so they name no descriptor, and the ring is closed unused.

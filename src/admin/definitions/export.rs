@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::admin::call::write_list;
+use crate::admin::call::add_list;
 use crate::admin::forms::{self, sorted};
 use crate::base::{COMPATIBLE_VERSION, Name};
 use crate::topology::{Change, PolicyKind, Setting, Topology, is_predeclared};
@@ -23,14 +23,13 @@ pub fn export(topology: &Topology, only: Option<&Name>) -> Vec<u8> {
         "rabbit_version": COMPATIBLE_VERSION, "rabbitmq_version": COMPATIBLE_VERSION,
         "product_name": env!("CARGO_PKG_NAME"), "product_version": env!("CARGO_PKG_VERSION"),
     });
-    let mut file = Vec::from(versions.to_string().trim_end_matches('}'));
+    let mut file = versions.to_string().into_bytes();
     let mut section = |name: &str, entries: &mut dyn Iterator<Item = Value>| {
-        file.extend(format!(",\"{name}\":").bytes());
         let placed = |mut entry: Value| {
             entry.as_object_mut().filter(|_| only.is_some()).and_then(|fields| fields.remove("vhost"));
             entry
         };
-        write_list(&mut file, entries.map(placed));
+        add_list(&mut file, name, entries.map(placed));
     };
     if only.is_none() {
         section("users", &mut settings(|it| matches!(it, Setting::User(_))));
@@ -44,6 +43,5 @@ pub fn export(topology: &Topology, only: Option<&Name>) -> Vec<u8> {
     section("queues", &mut sorted(queues, |it| (&it.vhost, &it.name)).iter().map(|it| forms::write_queue(it)));
     section("exchanges", &mut sorted(exchanges, |it| (&it.vhost, &it.name)).iter().map(|it| forms::write_exchange(it)));
     section("bindings", &mut sorted(bindings, |it| it).iter().map(|it| forms::write_binding(it)));
-    file.push(b'}');
     file
 }
