@@ -36,18 +36,21 @@ impl Unfinished {
 /// Takes the properties and the body off `bytes`, if they are there, well framed, in at most two frames.
 #[inline(always)]
 pub fn take_whole<'a>(channel: u16, frame_max: u32, bytes: &mut &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
-    let mut rest = *bytes;
-    let mut next = |kind| {
-        let Frame { head, payload, end } = Frame::split(&mut rest)?;
+    // A closure cannot be told to inline, and a call here costs small messages a tenth of their rate.
+    #[inline(always)]
+    fn next<'a>(kind: u8, channel: u16, frame_max: u32, rest: &mut &'a [u8]) -> Option<&'a [u8]> {
+        let Frame { head, payload, end } = Frame::split(rest)?;
         (head.kind == kind && head.channel == channel && head.payload_bytes <= frame_max && end == frame::END)
             .then_some(payload)
-    };
-    let header =
-        ContentHeader::decode(next(frame::HEADER)?).ok().filter(|header| header.class == frame::BASIC_CLASS)?;
+    }
+    let mut rest = *bytes;
+    let header = ContentHeader::decode(next(frame::HEADER, channel, frame_max, &mut rest)?)
+        .ok()
+        .filter(|header| header.class == frame::BASIC_CLASS)?;
     let body = if header.body_bytes == 0 {
         &[]
     } else {
-        next(frame::BODY).filter(|body| body.len() as u64 == header.body_bytes)?
+        next(frame::BODY, channel, frame_max, &mut rest).filter(|body| body.len() as u64 == header.body_bytes)?
     };
     *bytes = rest;
     Some((header.properties, body))
