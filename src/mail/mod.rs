@@ -16,7 +16,7 @@ use smallvec::SmallVec;
 pub use staging::{Parcel, Staging};
 
 use crate::base::limits::KIB;
-use crate::base::{ChannelId, ConnectionId, ConsumerId, LaneNumber, NodeId, QueueId, Seq, Slot, Time};
+use crate::base::{ChannelId, ConnectionId, ConsumerId, CoreId, LaneNumber, NodeId, QueueId, Seq, Slot, Time};
 use crate::message::{Batch, Traits};
 use crate::topology::{Change, Request, User};
 use crate::wire::Error;
@@ -48,9 +48,11 @@ pub enum Mail {
     /// To the sequencer: the sender has reached this version.
     Applied(u64),
     /// The rest is only for the cores of a cluster. On one part of mail that was shared out.
-    Part(usize, Verdict),
+    Part(CoreId, usize, Verdict),
     /// For the guest with this origin, on its publish or barrier with this number.
     Guest(u32, u64, Verdict),
+    /// To the core of this queue: all that the node has sent to the queue that it replaces has reached it.
+    Moved(QueueId),
     /// All cores have this version of the cluster's topology.
     Reached(u64),
     /// To every core: the queues of this slot, on this node or in its group, have taken back all their deliveries.
@@ -97,8 +99,12 @@ pub enum Sender {
     Channel(ChannelId),
     /// A queue that passes on dead letters or delayed messages.
     Queue(QueueId),
-    /// One part of mail that was shared out, and whether that came from a queue.
-    Part(usize, bool),
+    /// One part of mail that was shared out.
+    Part {
+        core: CoreId,
+        join: usize,
+        is_queue: bool,
+    },
     Guest {
         origin: u32,
         number: u64,
@@ -350,7 +356,7 @@ impl Mail {
 
 impl Receipt {
     pub fn is_from_queue(self) -> bool {
-        matches!(self.to, Sender::Queue(_) | Sender::Part(_, true) | Sender::Guest { is_queue: true, .. })
+        matches!(self.to, Sender::Queue(_) | Sender::Part { is_queue: true, .. } | Sender::Guest { is_queue: true, .. })
     }
 
     /// The mail that takes a verdict to the sender.
@@ -358,7 +364,7 @@ impl Receipt {
         match self.to {
             Sender::Channel(channel) => Mail::Event(channel, Event::Verdict(verdict)),
             Sender::Queue(queue) => Mail::Command(queue, Command::Verdict(verdict)),
-            Sender::Part(join, _) => Mail::Part(join, verdict),
+            Sender::Part { core, join, .. } => Mail::Part(core, join, verdict),
             Sender::Guest { origin, number, .. } => Mail::Guest(origin, number, verdict),
         }
     }

@@ -83,11 +83,12 @@ impl Outbox {
         self.event(channel, Event::Reply(reply));
     }
 
-    /// Sends mail to the channel or the queue that it names, or else to this core.
+    /// Sends mail to the channel, the queue or the core that it names, or else to this core.
     pub fn post(&mut self, mail: Mail) {
         match mail {
             Mail::Event(channel, event) => self.event(channel, event),
             Mail::Command(queue, _) => self.send(queue.core(self.cores()), mail),
+            Mail::Part(core, ..) => self.send(core, mail),
             _ => self.send(self.core, mail),
         }
     }

@@ -11,13 +11,15 @@ pub struct Traits {
     pub persistent: bool,
     /// The messages have an `expiration`.
     pub expiring: bool,
+    /// They were addressed to the queue that their target replaces. They go first, and none is refused or dropped.
+    pub moved: bool,
 }
 
 impl Traits {
     #[inline]
     pub fn of(properties: &Properties<'_>) -> Self {
         let persistent = properties.delivery_mode == Some(Properties::PERSISTENT);
-        Self { persistent, expiring: properties.expiration.is_some() }
+        Self { persistent, expiring: properties.expiration.is_some(), moved: false }
     }
 }
 

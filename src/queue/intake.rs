@@ -58,10 +58,15 @@ impl Queue {
         if self.sifts(batch) || self.refuses_when_full() { room_for(batch) } else { 0 }
     }
 
+    /// Whether so many more messages are too many, and must be refused.
+    #[inline]
+    fn refuses(&self, count: u64, body_bytes: u64, traits: Traits) -> bool {
+        self.refuses_when_full() && !traits.moved && self.would_overflow(count, body_bytes)
+    }
+
     #[inline]
     pub fn intake(&mut self, batch: &Batch, traits: Traits) -> Intake {
-        let may_refuse = self.refuses_when_full() && self.would_overflow(batch.count.into(), batch.body_bytes.into());
-        if may_refuse || self.sifts(batch) {
+        if self.refuses(batch.count.into(), batch.body_bytes.into(), traits) || self.sifts(batch) {
             return Intake::Sifted;
         }
         Intake::Whole { lane: self.lines.line(0).lane, persistent: traits.persistent || self.keeps_all() }
@@ -133,10 +138,10 @@ impl Queue {
         for (place, message) in (0..).zip(batch.iter()) {
             let (properties, body_bytes) = (message.properties(), message.body().len() as u64);
             let key = if self.keys.is_some() { key_of(&properties) } else { NO_KEY };
-            if self.is_duplicate(&key, &properties, cx) {
+            if !traits.moved && self.is_duplicate(&key, &properties, cx) {
                 continue;
             }
-            if self.refuses_when_full() && self.would_overflow(accepted.count + 1, accepted.body_bytes + body_bytes) {
+            if self.refuses(accepted.count + 1, accepted.body_bytes + body_bytes, traits) {
                 self.store_accepted(std::mem::take(&mut accepted), traits, cx)?;
                 let _ = self.deliver(true, cx);
                 if self.would_overflow(1, body_bytes) {

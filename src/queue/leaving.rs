@@ -16,10 +16,10 @@ pub fn nameless(id: QueueId) -> Arc<QueueDef> {
 }
 
 impl Queue {
-    /// It has asked for its removal, which a late message might not outrun.
+    /// Its heir, once it has asked for its removal, which a late message might not outrun.
     #[inline]
-    pub fn has_left(&self) -> bool {
-        self.parked.is_some() && matches!(self.role, Role::Leaving(_))
+    pub fn successor(&self) -> Option<QueueId> {
+        if let (Role::Leaving(heir), Some(_)) = (self.role, &self.parked) { Some(heir) } else { None }
     }
 
     pub(super) fn leave(&mut self, heir: QueueId, cx: &mut Context) {

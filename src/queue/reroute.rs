@@ -20,7 +20,7 @@ impl Queue {
     pub(super) fn stage(&self, batch: &Batch, cause: Cause, desk: &mut Desk) -> usize {
         if let Cause::Moved { heir, is_wrapped } = cause {
             for message in batch.iter().map(|it| if is_wrapped { Waiting::unwrap(it).0 } else { it }) {
-                let traits = Traits { persistent: true, ..Traits::of(&message.properties()) };
+                let traits = Traits { persistent: true, moved: true, ..Traits::of(&message.properties()) };
                 desk.staging.builder(&[heir], traits, message.as_bytes().len(), None).push_encoded(message);
             }
             return batch.bytes.len();

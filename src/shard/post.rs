@@ -47,7 +47,8 @@ impl Shard {
                 self.tell_guest(to.connection.origin, Down::Event(to, event))
             }
             Mail::Guest(origin, number, verdict) => self.tell_guest(origin, Down::Verdict(number, verdict)),
-            Mail::Part(join, verdict) => self.hear_part(join, verdict),
+            Mail::Part(_, join, verdict) => self.hear_part(join, verdict),
+            Mail::Moved(heir) => self.end_move(heir),
             Mail::Reached(version) => self.reached(version),
             Mail::Severed(slot, node) => {
                 let home = |queue| cx.desk.topology.home(queue).map(Home::node);

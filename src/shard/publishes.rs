@@ -81,14 +81,11 @@ impl Queues {
         // Those that keep the batch as a transient one, and as a persistent one.
         let mut takers = [Takers::default(), Takers::default()];
         for &id in queues {
-            let Some(queue) = self.stir(id) else {
-                fate.refused.extend(self.has_left(id).then(|| 0..batch.count.into()));
+            let Some(queue) = self.stir(id).filter(|queue| queue.successor().is_none()) else {
+                // Only a transaction gets here. Its parts must not reach the successor in two shares.
+                fate.refused.extend(self.successor(id).map(|_| 0..batch.count.into()));
                 continue;
             };
-            if queue.has_left() {
-                fate.refused.push(0..batch.count.into());
-                continue;
-            }
             match queue.intake(batch, *traits) {
                 Intake::Whole { lane, persistent } => {
                     let (ids, lanes) = &mut takers[usize::from(persistent)];

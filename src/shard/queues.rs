@@ -1,6 +1,6 @@
 //! The queues of one core, and which of them has something to do.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use crate::base::{Hasher, Map, QueueId, Slot, Time};
@@ -24,8 +24,8 @@ pub struct Queues {
     runnable: VecDeque<QueueId>,
     cold: Vec<QueueId>,
     timers: BTreeSet<(Time, QueueId)>,
-    /// Those that have moved their messages to a replicated queue. A late publish must not be confirmed.
-    left: BTreeSet<QueueId>,
+    /// Those that have moved their messages to a replicated queue, each with that queue.
+    left: BTreeMap<QueueId, QueueId>,
 }
 
 impl Queues {
@@ -103,12 +103,13 @@ impl Queues {
         }
     }
 
-    pub fn note_left(&mut self, id: QueueId) {
-        self.left.insert(id);
+    pub fn note_left(&mut self, id: QueueId, heir: QueueId) {
+        self.left.insert(id, heir);
     }
 
-    pub fn has_left(&self, id: QueueId) -> bool {
-        self.left.contains(&id)
+    /// The queue that takes what still comes for one that has passed all its messages on.
+    pub fn successor(&self, id: QueueId) -> Option<QueueId> {
+        self.get(id).map_or_else(|| self.left.get(&id).copied(), Queue::successor)
     }
 
     /// Puts in force what the policies say now.

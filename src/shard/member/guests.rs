@@ -141,8 +141,7 @@ impl Shard {
             |(queues, batch, traits): (Vec<_>, _, _)| Publish { queues: queues.into(), batch, traits, receipt: None };
         let (publishes, queues) = (parcels.into_iter().map(publish).collect(), &mut self.queues);
         let Some(tenure) = self.member.tenures.get_mut(&slot).filter(|_| replicated) else {
-            queues.take(publishes, Some(receipt), is_transaction, &mut self.cx);
-            return;
+            return self.route_publishes(publishes, Some(receipt), is_transaction);
         };
         self.cx.for_group(Some(slot), |cx| match tenure.recall(node, number) {
             None => tenure.remember(node, number, queues.take(publishes, Some(receipt), is_transaction, cx)),

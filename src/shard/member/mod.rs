@@ -20,6 +20,7 @@ use self::council::Council;
 pub use self::export::Export;
 use self::groups::Tenure;
 use self::guests::Guests;
+use self::moves::Moves;
 use self::routing::Join;
 use self::session::{Route, Session};
 use super::Shard;
@@ -51,8 +52,7 @@ pub struct Member {
     joins: Slab<Join>,
     links: BTreeSet<NodeId>,
     leaders: BTreeMap<Slot, (NodeId, u64)>,
-    /// The heirs whose old messages are still to come, and from which node.
-    moves: BTreeMap<QueueId, NodeId>,
+    moves: Moves,
     guests: Guests,
     /// The groups that this core leads.
     tenures: BTreeMap<Slot, Tenure>,
@@ -126,7 +126,7 @@ impl Shard {
 
     /// Acts on a queue's new home, or on its having none any more.
     pub(super) fn place(&mut self, queue: QueueId, old: Option<Home>, new: Option<Home>) {
-        self.note_move(old, new);
+        self.note_move(queue, old, new);
         if queue.core(self.cx.desk.cores) != self.core() {
             return;
         }
@@ -140,9 +140,6 @@ impl Shard {
                 self.queues.open(crate::queue::nameless(queue), Role::Leaving(heir), &mut self.cx);
             }
             None => {
-                if matches!(old, Some(Home::Leaving { .. })) {
-                    self.queues.note_left(queue);
-                }
                 self.queues.close(queue, &mut self.cx);
                 self.member.guests.forget(queue);
             }
@@ -170,7 +167,7 @@ impl Shard {
             self.hear_answer(from, letter);
             has_worked = true;
         }
-        has_worked
+        has_worked | self.report_ended_moves()
     }
 
     pub(super) fn has_cluster_work(&self) -> bool {

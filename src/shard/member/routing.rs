@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::session::{Route, Session};
 use super::{Member, Post};
 use crate::base::limits::MIB;
-use crate::base::{ChannelId, NodeId, QueueId};
+use crate::base::{ChannelId, CoreId, NodeId, QueueId};
 use crate::mail::cluster::{Body, Letter, Shipment};
 use crate::mail::{Command, Desk, Event, Mail, Publish, Receipt, Sender, Verdict};
 use crate::shard::Shard;
@@ -37,11 +37,11 @@ impl Member {
         }
     }
 
-    /// The receipt for each of `parts`, which stands for the whole.
-    fn split(&mut self, whole: Option<Receipt>, parts: usize) -> Option<Receipt> {
-        let receipt = whole.filter(|_| parts > 1);
-        let join = |it: Receipt| Join { open: parts, receipt, answer: it.answer(Verdict::Handled { first: it.first }) };
-        receipt.map(|it| Receipt { to: Sender::Part(self.joins.insert(join(it)), it.is_from_queue()), ..it }).or(whole)
+    /// The receipt for each of `parts`, which stands for the whole and leads back to this core.
+    fn split(&mut self, whole: Receipt, parts: usize, core: CoreId) -> Receipt {
+        let answer = whole.answer(Verdict::Handled { first: whole.first });
+        let join = self.joins.insert(Join { open: parts, receipt: Some(whole), answer });
+        Receipt { to: Sender::Part { core, join, is_queue: whole.is_from_queue() }, ..whole }
     }
 }
 
@@ -98,7 +98,8 @@ impl Shard {
     /// Whether all the queues are this core's own, as they always are on a lone node.
     #[inline]
     pub(in crate::shard) fn runs_all(&self, publish: &Publish) -> bool {
-        !self.is_member || publish.queues.iter().all(|id| self.route_to(*id).is_none())
+        !self.is_member
+            || publish.queues.iter().all(|id| self.route_to(*id).is_none() && self.queues.successor(*id).is_none())
     }
 
     pub(in crate::shard) fn route_publishes(
@@ -107,18 +108,27 @@ impl Shard {
         receipt: Option<Receipt>,
         is_transaction: bool,
     ) {
-        let mut shares = BTreeMap::<Route, Vec<_>>::new();
+        let (mut shares, mut late) = (BTreeMap::<Route, Vec<_>>::new(), Vec::new());
         for publish in &mut publishes {
-            let mut away = BTreeMap::<Route, Vec<_>>::new();
+            if !is_transaction {
+                self.readdress(publish, &mut late);
+            }
+            let (mut away, traits) = (BTreeMap::<Route, Vec<_>>::new(), publish.traits);
             let mut send_away =
-                |id| self.publish_route(id, receipt).map(|route| away.entry(route).or_default().push(id));
+                |id| self.publish_route(id, traits).map(|route| away.entry(route).or_default().push(id));
             publish.queues.retain(|id| send_away(*id).is_none());
             for (route, queues) in away {
-                shares.entry(route).or_default().push((queues, publish.batch.clone(), publish.traits));
+                shares.entry(route).or_default().push((queues, publish.batch.clone(), traits));
             }
         }
         publishes.retain(|publish| !publish.queues.is_empty());
-        let receipt = self.member.split(receipt, shares.len() + usize::from(!publishes.is_empty()));
+        let (parts, core) = (shares.len() + late.len() + usize::from(!publishes.is_empty()), self.core());
+        let receipt =
+            receipt.map(|it| if parts > 1 || !late.is_empty() { self.member.split(it, parts, core) } else { it });
+        for publish in late {
+            let desk = &mut self.cx.desk;
+            desk.outbox.send(publish.queues[0].core(desk.cores), Mail::Publish(Publish { receipt, ..publish }));
+        }
         if !publishes.is_empty() {
             self.queues.take(publishes, receipt, is_transaction, &mut self.cx);
         }
@@ -135,7 +145,7 @@ impl Shard {
         let behind: Vec<_> = sessions.values_mut().filter(|session| session.needs_barrier()).collect();
         let join =
             joins.insert(Join { open: behind.len() + 1, receipt: None, answer: Mail::Event(from, Event::Passed) });
-        let receipt = Receipt { to: Sender::Part(join, false), first: 0 };
+        let receipt = Receipt { to: Sender::Part { core: self.cx.desk.core, join, is_queue: false }, first: 0 };
         behind.into_iter().for_each(|session| session.barrier(receipt, post, &mut self.cx.desk));
         self.cx.pledge(position, receipt.answer(Verdict::Handled { first: 0 }));
     }

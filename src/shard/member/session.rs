@@ -107,6 +107,11 @@ impl Session {
         self.unanswered.insert(number, unanswered);
     }
 
+    /// Whether something up to this number is unanswered.
+    pub fn awaits(&self, number: u64) -> bool {
+        self.unanswered.keys().next().is_some_and(|first| *first <= number)
+    }
+
     /// The unanswered publishes, in order.
     pub fn into_publishes(self) -> impl Iterator<Item = (Shipment, Option<Receipt>)> {
         self.unanswered.into_values().filter_map(|it| Some((it.shipment?, it.receipt)))
