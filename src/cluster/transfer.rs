@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 use super::link::Lane;
 use super::network::{Peer, RaftCall, answer, unreachable};
 use super::replica::Replica;
-use super::types::{Blob, Group, State, Types, Vote, encode};
+use super::types::{Blob, Group, State, Types, Vote};
 use crate::base::{CoreId, Slot};
 use crate::mail::cluster::Order;
 use crate::shard::Export;
-use crate::store::LaneEnd;
+use crate::store::{Edit, LaneEnd};
 use crate::topology::{Change, Motion, Origin};
 
 const FETCH_PAUSE: Duration = Duration::from_millis(1);
@@ -56,7 +56,7 @@ async fn send_lanes(peer: &Peer, slot: Slot, instance: u64, theirs: &[LaneEnd]) 
         (edits, export) = host.ask(core, move |shard| (shard.export(&mut export), export)).await;
         match edits.is_empty() {
             true => tokio::time::sleep(FETCH_PAUSE).await,
-            false => call(peer, Piece::Edits(instance, Blob(encode(&edits).into()))).await?,
+            false => call(peer, Piece::Edits(instance, Blob(Edit::encode_all(edits).into()))).await?,
         }
     }
     Ok(())

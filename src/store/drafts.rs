@@ -6,28 +6,14 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
+use super::edits::{Edit, Step};
 use super::lane::Lane;
 use super::record::LaneKey;
 use super::{Full, LaneId, Need, Store};
 use crate::base::{LaneNumber, QueueId, RangeSet, Seq};
 use crate::message::Batch;
-
-/// Applying one again, or after later ones, changes nothing. Its encoding is part of the format on disk.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Edit {
-    pub queue: QueueId,
-    pub lane: LaneNumber,
-    pub step: Step,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Step {
-    Append(Seq, Batch),
-    /// It may reach past the lane's end, which then moves.
-    Settle(Range<Seq>),
-    Delivered(Seq),
-}
 
 pub struct Draft {
     pub live: RangeSet,
@@ -91,6 +77,7 @@ impl Store {
             }
             Step::Delivered(end) if *end <= draft.delivered => return,
             Step::Delivered(end) => draft.delivered = *end,
+            Step::Again(_) => unreachable!("only encoded edits have it"),
         }
         let last = self.edits.last_mut().filter(|last| (last.queue, last.lane) == (key.queue, key.number));
         match (last.map(|last| &mut last.step), step) {
@@ -100,24 +87,34 @@ impl Store {
         }
     }
 
-    /// Applies a committed edit to the lane itself.
-    pub fn apply(&mut self, Edit { queue, lane, step }: &Edit) -> Result<(), Full> {
-        let id = self.open_lane(*queue, *lane, true);
-        let lane = &mut self.lanes[id.0 as usize];
-        match step {
-            Step::Append(first, batch) => {
-                let Some(new) = batch.after(lane.next.saturating_sub(*first)) else { return Ok(()) };
-                self.skip_to(id, *first);
-                self.append_firmly(&[id], &new, true)?;
+    /// Applies one committed edit to the lane itself, or several that [share a batch](Edit::shares_batch).
+    pub fn apply(&mut self, edits: &[&Edit]) -> Result<(), Full> {
+        let ids: SmallVec<[_; 1]> = edits.iter().map(|edit| self.open_lane(edit.queue, edit.lane, true)).collect();
+        let (mut takers, mut whole) = (SmallVec::<[_; 1]>::new(), None);
+        for (&id, edit) in ids.iter().zip(edits) {
+            let lane = &mut self.lanes[id.0 as usize];
+            match &edit.step {
+                Step::Append(first, batch) if lane.next <= *first => {
+                    self.skip_to(id, *first);
+                    takers.push(id);
+                    whole = Some(batch);
+                }
+                Step::Append(first, batch) => {
+                    batch.after(lane.next - first).map(|new| self.append_firmly(&[id], &new, true)).transpose()?;
+                }
+                Step::Settle(seqs) => {
+                    self.settle_firmly(id, seqs.clone());
+                    self.skip_to(id, seqs.end);
+                }
+                Step::Delivered(end) => lane.delivered = lane.delivered.max(*end),
+                Step::Again(_) => unreachable!("only encoded edits have it"),
             }
-            Step::Settle(seqs) => {
-                self.settle_firmly(id, seqs.clone());
-                self.skip_to(id, seqs.end);
-            }
-            Step::Delivered(end) => lane.delivered = lane.delivered.max(*end),
         }
-        if let Lane { next, draft: Some(draft), .. } = &mut self.lanes[id.0 as usize] {
-            while draft.batches.pop_front_if(|(first, batch)| *first + u64::from(batch.count) <= *next).is_some() {}
+        whole.map(|batch| self.append_firmly(&takers, batch, true)).transpose()?;
+        for id in ids {
+            if let Lane { next, draft: Some(draft), .. } = &mut self.lanes[id.0 as usize] {
+                while draft.batches.pop_front_if(|(first, batch)| *first + u64::from(batch.count) <= *next).is_some() {}
+            }
         }
         Ok(())
     }

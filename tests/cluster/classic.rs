@@ -140,7 +140,7 @@ fn publishes_that_come_too_late_for_the_old_queue_follow_it_in_order() {
     for (node, queue) in [(2, "a"), (1, "b")] {
         nodes.declare(0, queue, &[]);
         let (mut client, mut consumer) = (nodes.client(node), nodes.client(node));
-        // The publisher's node reads these as it wakes up, before it has heard that the old queue is gone.
+        // The old queue is empty and ends at once. The publisher's node reads these before it has heard of that.
         nodes[node].signal(Signal::STOP);
         (0..100).for_each(|number| client.publish(queue, number, 8));
         client.0.flush().unwrap();

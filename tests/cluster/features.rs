@@ -122,3 +122,23 @@ fn readers_of_a_stream_miss_and_repeat_nothing() {
         assert!(reader.take(10).iter().map(|it| (it.number, it.offset)).eq((10..20).map(|it| (it, Some(it as i64)))));
     }
 }
+
+#[test]
+fn the_queues_of_one_group_each_keep_a_message_that_they_share() {
+    let mut nodes = Nodes::three();
+    let (queues, mut publisher) = (Vec::from_iter((0..50).map(|at| format!("q{at}"))), nodes.publisher(0));
+    for queue in &queues {
+        publisher.declare_with(queue, table(&[QUORUM]).as_table()).unwrap();
+        let (queue, exchange, arguments) = (queue.as_bytes(), &b"amq.fanout"[..], Default::default());
+        publisher
+            .0
+            .call(1, &Method::QueueBind { queue, exchange, routing_key: b"", no_wait: false, arguments })
+            .unwrap();
+    }
+    for number in 0..3 {
+        publisher.publish_with(("amq.fanout", ""), None, number, 20_000);
+        publisher.confirmed().unwrap();
+    }
+    let [_, survivor, _] = nodes.kill_leader("q0");
+    queues.iter().for_each(|queue| assert_eq!(numbers(&nodes.contents(survivor, queue, 3)), [0, 1, 2]));
+}

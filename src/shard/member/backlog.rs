@@ -23,7 +23,7 @@ impl Shard {
         if self.member.backlogs.get(&slot).is_some_and(|backlog| backlog.bytes > BACKLOG_BYTES) {
             self.apply_backlog(slot)?;
         }
-        let edits: Vec<Edit> = postcard::from_bytes(encoded).expect("a leader of this version wrote the edits");
+        let edits = Edit::decode_all(encoded);
         let backlog = self.member.backlogs.entry(slot).or_default();
         backlog.bytes += encoded.len() + edits.len() * size_of::<Edit>();
         backlog.edits.extend(edits);
@@ -45,10 +45,9 @@ impl Shard {
             settled.get(&(edit.queue, edit.lane)).is_some_and(|all| all.first_within(seqs.clone()) == Some(seqs))
         };
         let topology = &self.cx.desk.topology;
-        for edit in edits.iter().filter(|edit| !topology.has_lost(edit.queue) && !is_moot(edit)) {
-            self.member.strangers.extend(topology.home(edit.queue).is_none().then_some(edit.queue));
-            self.cx.store.apply(edit)?;
-        }
+        let due: Vec<_> = edits.iter().filter(|edit| !topology.has_lost(edit.queue) && !is_moot(edit)).collect();
+        self.member.strangers.extend(due.iter().map(|edit| edit.queue).filter(|queue| topology.home(*queue).is_none()));
+        due.chunk_by(|edit, next| edit.shares_batch(next)).try_for_each(|edits| self.cx.store.apply(edits))?;
         self.member.backlogs.remove(&slot);
         Ok(())
     }

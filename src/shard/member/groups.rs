@@ -130,7 +130,7 @@ impl Shard {
             let is_awaited = tenure.held.back().is_some_and(|(number, ..)| *number > tenure.proposed.number);
             if (is_awaited || tenure.due <= self.cx.desk.now) && tenure.may_propose() {
                 tenure.due = Time::NEVER;
-                let edits = postcard::to_stdvec(&std::mem::take(&mut tenure.edits)).expect("a vector takes any edits");
+                let edits = Edit::encode_all(std::mem::take(&mut tenure.edits));
                 (tenure.proposed.number, tenure.seen_changed) = (tenure.proposed.number + 1, false);
                 dispatch(
                     Dispatch::Propose { slot, stamp: tenure.proposed, edits, seen: tenure.seen.clone() },
