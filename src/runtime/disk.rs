@@ -40,10 +40,18 @@ pub struct Files {
 
 struct Mapped {
     map: Arc<MmapRaw>,
+    /// The map that it has outgrown, if that had views.
+    older: Option<Box<Mapped>>,
     inode: u64,
     /// The file is at least this long.
     len: usize,
     used_lately: bool,
+}
+
+impl Mapped {
+    fn has_views(&mut self) -> bool {
+        Arc::get_mut(&mut self.map).is_none() || self.older.as_mut().is_some_and(|older| older.has_views())
+    }
 }
 
 /// Part of a map that lies within its file.
@@ -151,11 +159,12 @@ impl Files {
             return Ok(());
         }
         if self.maps.len() >= MAPS_MAX {
-            self.maps.retain(|_, mapped| Arc::strong_count(&mapped.map) > 1);
+            self.maps.retain(|_, mapped| mapped.has_views());
         }
         let map_bytes = len.next_power_of_two().max(MAP_BYTES_MIN);
         let map = Arc::new(MmapOptions::new().len(map_bytes).map_raw_read_only(&File::open(path)?)?);
-        self.maps.insert(path.into(), Mapped { map, inode, len, used_lately: true });
+        let older = self.maps.remove(path.as_os_str()).and_then(|mut old| old.has_views().then(|| Box::new(old)));
+        self.maps.insert(path.into(), Mapped { map, older, inode, len, used_lately: true });
         Ok(())
     }
 
@@ -281,7 +290,14 @@ impl Disk for Files {
             self.populated.shrink_to(0);
         }
         // A map with views stays known, so that a file is never mapped twice.
-        self.maps.retain(|_, mapped| std::mem::take(&mut mapped.used_lately) || Arc::strong_count(&mapped.map) > 1);
+        self.maps.retain(|_, mapped| std::mem::take(&mut mapped.used_lately) || mapped.has_views());
+    }
+
+    fn is_viewed(&mut self, path: &Path) -> bool {
+        self.maps.get_mut(path.as_os_str()).is_some_and(|mapped| {
+            self.populated.shrink_to(0);
+            mapped.has_views()
+        })
     }
 
     fn sync(&mut self, path: &Path) -> io::Result<()> {

@@ -138,7 +138,9 @@ impl Log {
             }
             Checkpoint::Named(freed) if running.names_checkpoint => {
                 for (id, segment) in freed {
-                    if !self.segments.keep_as_spare(id, &segment, spare_bytes_min) {
+                    // A view may outlive the segment's use, and must not see it overwritten.
+                    let is_viewed = self.disk.is_viewed(&self.dir.segment(id));
+                    if is_viewed || !self.segments.keep_as_spare(id, &segment, spare_bytes_min) {
                         self.discard(id);
                     }
                 }

@@ -27,6 +27,8 @@ pub trait Disk: Send {
     fn remove(&mut self, path: &Path) -> io::Result<()>;
     /// Lets go of whatever is held open for a file, or for all files that have not been used lately.
     fn release(&mut self, path: Option<&Path>);
+    /// Whether a view of the file is still held, here or on another core.
+    fn is_viewed(&mut self, path: &Path) -> bool;
     fn sync(&mut self, path: &Path) -> io::Result<()>;
 }
 

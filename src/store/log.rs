@@ -232,8 +232,6 @@ impl Log {
         if place.at.segment == self.end.segment {
             self.write(&[]);
         }
-        // A view may outlive the segment's use, so its file must never be overwritten.
-        self.segments.get_mut(place.at.segment).recyclable = false;
         let path = self.dir.segment(place.at.segment);
         let view = if wait {
             self.disk.read(&path, place.range()).map(Some)

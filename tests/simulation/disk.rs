@@ -363,6 +363,10 @@ impl Disk for MemoryDisk {
 
     fn release(&mut self, _: Option<&Path>) {}
 
+    fn is_viewed(&mut self, path: &Path) -> bool {
+        self.state().file(path).is_ok_and(|file| file.views.iter().any(|(_, view)| view.strong_count() > 0))
+    }
+
     fn sync(&mut self, path: &Path) -> io::Result<()> {
         self.state().sync(path, Moment::MAX)
     }

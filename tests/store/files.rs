@@ -87,3 +87,20 @@ fn a_range_can_be_read_without_waiting_once_it_is_warmed() {
     warm(&path, range.clone()).unwrap();
     assert_eq!(files.try_read(&path, range).unwrap().unwrap(), vec![7; 100_000]);
 }
+
+#[test]
+fn a_file_counts_as_viewed_until_its_last_view_goes_even_one_from_before_it_grew() {
+    let (root, mut disk) = (directory(), Files::default());
+    let path = root.path().join("file");
+    disk.create(&path).and_then(|()| disk.write(&path, 0, [b"early", b""])).unwrap();
+    assert!(!disk.is_viewed(&path));
+    let early = disk.read(&path, 0..5).unwrap();
+    disk.truncate(&path, 200 * MIB as u64).unwrap();
+    let late = disk.read(&path, 100 * MIB as u64..100 * MIB as u64 + 1).unwrap();
+    for view in [late, early] {
+        (0..2).for_each(|_| disk.release(None));
+        assert!(disk.is_viewed(&path));
+        drop(view);
+    }
+    assert!(!disk.is_viewed(&path));
+}
