@@ -192,10 +192,10 @@ impl Queue {
             let Some(batch) = builder.finish() else { continue };
             cx.store.append(&[self.lines.line(number).lane], &batch, traits.persistent)?;
             self.lines.push(number, &batch, traits, &cx.store);
-            if let Some(keys) = &mut self.keys {
+            if let Some(keys) = &self.keys {
                 keys.store(
                     Span::new(number, self.lines.last_batch, batch.count.into()),
-                    listed,
+                    &listed,
                     traits.persistent,
                     cx,
                 )?;

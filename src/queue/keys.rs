@@ -1,20 +1,25 @@
-//! Deduplication: the keys that a queue knows. Each stored batch has a note of its keys, in a lane of their own.
+//! Deduplication: the keys that a queue knows. Each stored batch has a note of its keys, in a lane of their own, and a
+//! table in scratch memory finds them. So both are paged.
 
-use std::collections::VecDeque;
+use std::ops::Range;
 
+use hashbrown::HashMap;
+use hashbrown::hash_map::Entry;
 use sha2::{Digest, Sha256};
 
-use super::context::Lanes;
+use super::context::{Cold, Lanes};
 use super::lines::Lines;
-use super::{Context, KEYS_LANE};
-use crate::base::{LaneNumber, Map, Seq, Time};
+use super::{Context, KEYS_LANE, Step};
+use crate::base::{Hasher, LaneNumber, Seq, Time};
 use crate::mail::Span;
-use crate::message::{Batch, Envelope};
-use crate::store::{Full, LaneId, Store};
+use crate::message::{Batch, Envelope, Message};
+use crate::store::{Full, LaneId, Scratch};
 use crate::topology::QueueOptions;
 use crate::wire::Properties;
 
 const HEADER: &str = "x-deduplication-header";
+/// How many notes and keys a turn may look at, besides those that make up for new ones.
+const TURN_ITEMS: usize = 4096;
 
 /// The start of the SHA-256 of the header's value, so that nobody can make one value pass for another.
 pub type Key = [u8; 16];
@@ -27,12 +32,18 @@ pub fn key_of(properties: &Properties<'_>) -> Key {
 }
 
 /// On disk, the line and the first sequence stand in place of the properties, and the keys are the body.
-struct Note {
-    seq: Seq,
+struct Note<'a> {
     time: Time,
-    /// The messages whose keys are left.
     span: Span,
-    keys: std::vec::IntoIter<Key>,
+    keys: &'a [Key],
+}
+
+impl<'a> Note<'a> {
+    fn of(message: Message<'a>) -> Self {
+        let ((numbers, _), (keys, _)) = (message.wire_parts().1.as_chunks(), message.body().as_chunks());
+        let [line, start] = [0, 1].map(|at| u64::from_le_bytes(numbers[at]));
+        Self { time: message.time(), span: Span::new(line as LaneNumber, start, keys.len() as u64), keys }
+    }
 }
 
 pub struct Keys {
@@ -40,34 +51,34 @@ pub struct Keys {
     ttl_ms: Option<u64>,
     size_max: usize,
     /// With a time to live, when each key ends. Without, where its message is. Either may be past.
-    known: Map<Key, u64>,
-    notes: VecDeque<Note>,
-    /// How many notes there may be before those behind a long-lived one are looked at.
-    sweep_at: usize,
+    known: HashMap<Key, u64, Hasher, Scratch>,
+    /// A note, and how many of its keys are forgotten.
+    trimmed: (Seq, usize),
+    /// How many notes there may be before those behind a long-lived one are looked at, and those still to look at.
+    sweep_at: u64,
+    unswept: Range<Seq>,
+    /// How many more notes and keys this turn may look at.
+    allowance: usize,
 }
 
 impl Keys {
-    pub fn open(lanes: Lanes, options: &QueueOptions, lines: &Lines, cx: &mut Context) -> Self {
+    pub fn open(lanes: Lanes, options: &QueueOptions, cx: &mut Context) -> Self {
         let lane = lanes.open(KEYS_LANE, &mut cx.store);
         let mut keys = Self {
             lane,
             ttl_ms: options.cache_ttl_ms,
             size_max: options.cache_size.map_or(usize::MAX, |size| size as usize),
-            known: Map::with_hasher(cx.desk.hasher.clone()),
-            notes: VecDeque::new(),
+            known: HashMap::with_hasher_in(cx.desk.hasher.clone(), cx.store.scratch()),
+            trimmed: (0, 0),
             sweep_at: 0,
+            unswept: 0..0,
+            allowance: 0,
         };
-        cx.scan(lane, 0..Seq::MAX, |first, batch| {
-            for (seq, note) in (first..).zip(batch.iter()) {
-                let (numbers, _) = note.wire_parts().1.as_chunks();
-                let [line, start] = [0, 1].map(|at| u64::from_le_bytes(numbers[at]));
-                let listed = note.body().as_chunks().0.to_vec();
-                (start..).zip(&listed).for_each(|(at, key)| keys.learn(*key, line as LaneNumber, at, note.time()));
-                let span = Span::new(line as LaneNumber, start, listed.len() as u64);
-                keys.notes.push_back(Note { seq, time: note.time(), span, keys: listed.into_iter() });
+        cx.scan(lane, 0..Seq::MAX, |_, batch| {
+            for Note { time, span, keys: listed } in batch.iter().map(Note::of) {
+                span.seqs.zip(listed).for_each(|(seq, key)| keys.learn(*key, span.lane, seq, time));
             }
         });
-        keys.prune(lines, cx);
         keys
     }
 
@@ -87,71 +98,78 @@ impl Keys {
 
     /// Notes the key of the message that will have this place. [`store`](Self::store) must follow.
     pub fn learn(&mut self, key: Key, line: LaneNumber, seq: Seq, time: Time) {
+        // Enough to forget it, and to sweep past it twice.
+        self.allowance += 3;
         if key != NO_KEY {
             self.known.insert(key, self.value(line, seq, time));
         }
     }
 
-    pub fn store(&mut self, span: Span, keys: Vec<Key>, persistent: bool, cx: &mut Context) -> Result<(), Full> {
+    pub fn store(&self, span: Span, keys: &[Key], persistent: bool, cx: &mut Context) -> Result<(), Full> {
         if keys.iter().all(|key| *key == NO_KEY) {
             return Ok(());
         }
-        let (seq, time) = (cx.store.next(self.lane), cx.desk.now);
         let numbers = [span.lane.into(), span.seqs.start].map(u64::to_le_bytes);
-        let envelope = Envelope { time, properties: numbers.as_flattened(), ..Envelope::default() };
-        cx.store.append(&[self.lane], &Batch::of(&envelope, keys.as_flattened()), persistent)?;
-        self.notes.push_back(Note { seq, time, span, keys: keys.into_iter() });
-        Ok(())
+        let envelope = Envelope { time: cx.desk.now, properties: numbers.as_flattened(), ..Envelope::default() };
+        cx.store.append(&[self.lane], &Batch::of(&envelope, keys.as_flattened()), persistent).map(drop)
     }
 
-    fn is_over(&self, note: &Note, lines: &Lines, cx: &Context) -> bool {
-        match self.ttl_ms {
-            Some(ttl_ms) => note.time.after_whole_ms(ttl_ms) <= cx.desk.now,
-            None => lines
-                .lane(note.span.lane)
-                .is_none_or(|lane| cx.store.live(lane).first_within(note.span.seqs.clone()).is_none()),
-        }
-    }
-
-    /// Forgets a note's keys while `more` says so, and then the note if it has none left.
-    fn forget(&mut self, mut note: Note, more: impl Fn(&Self) -> bool, store: &mut Store) -> Option<Note> {
-        while more(self) {
-            let Some(key) = note.keys.next() else { break };
-            let value = self.value(note.span.lane, note.span.seqs.start, note.time);
-            if let hashbrown::hash_map::Entry::Occupied(entry) = self.known.entry(key)
+    /// Forgets a note's keys if they are over, or as many as are too many. If the note stays, it says until when at most.
+    fn trim(&mut self, seq: Seq, lines: &Lines, cx: &mut Context) -> Step<Option<Time>> {
+        let batch = cx.store.read(self.lane, seq..seq + 1, 1).ok_or(Cold)?;
+        let Note { time, span, keys } = Note::of(batch.first());
+        let end = self.ttl_ms.map_or(Time::NEVER, |ttl_ms| time.after_whole_ms(ttl_ms));
+        let holds_some = |lane| cx.store.live(lane).first_within(span.seqs.clone()).is_some();
+        let is_over =
+            if self.ttl_ms.is_some() { end <= cx.desk.now } else { !lines.lane(span.lane).is_some_and(holds_some) };
+        let forgotten = if self.trimmed.0 == seq { self.trimmed.1 } else { 0 };
+        for (place, key) in keys.iter().enumerate().skip(forgotten) {
+            self.allowance = self.allowance.saturating_sub(1);
+            if !is_over && self.known.len() <= self.size_max {
+                self.trimmed = if place > 0 { (seq, place) } else { self.trimmed };
+                return Ok(Some(end));
+            }
+            let value = self.value(span.lane, span.seqs.start + place as u64, time);
+            if let Entry::Occupied(entry) = self.known.entry(*key)
                 && *entry.get() == value
             {
                 entry.remove();
             }
-            note.span.seqs.start += 1;
         }
-        if note.span.count() == 0 {
-            store.settle(self.lane, note.seq..note.seq + 1);
-            return None;
-        }
-        Some(note)
+        cx.store.settle(self.lane, seq..seq + 1);
+        Ok(None)
     }
 
-    /// Forgets the keys that are over or too many, and says when the next one ends.
-    pub fn prune(&mut self, lines: &Lines, cx: &mut Context) -> Time {
-        let mut sweeping = if self.notes.len() > self.sweep_at { self.notes.len() } else { 0 };
-        let swept = sweeping > 0;
-        let mut kept = Vec::new();
-        while let Some(note) = self.notes.pop_front() {
-            let over = self.is_over(&note, lines, cx);
-            kept.extend(self.forget(note, |keys| over || keys.known.len() > keys.size_max, &mut cx.store));
-            sweeping = sweeping.saturating_sub(1);
-            if sweeping == 0 && !kept.is_empty() {
-                break;
+    /// Forgets the keys that are over or too many, and says when to look again.
+    pub fn prune(&mut self, lines: &Lines, cx: &mut Context) -> Step<Time> {
+        self.allowance += TURN_ITEMS;
+        let due = loop {
+            let Some(oldest) = cx.store.live(self.lane).first() else {
+                self.known.shrink_to(1 << 12);
+                break Time::NEVER;
+            };
+            if self.allowance == 0 {
+                break cx.desk.now;
             }
+            if let Some(end) = self.trim(oldest.start, lines, cx)? {
+                break if self.ttl_ms.is_some() { end } else { self.sweep(lines, cx)? };
+            }
+        };
+        self.allowance = 0;
+        Ok(due)
+    }
+
+    /// Looks at the notes behind one whose messages stay for long, each time that their number has doubled.
+    fn sweep(&mut self, lines: &Lines, cx: &mut Context) -> Step<Time> {
+        if self.unswept.is_empty() && cx.store.live(self.lane).len() > self.sweep_at {
+            self.unswept = 0..cx.store.next(self.lane);
         }
-        kept.into_iter().rev().for_each(|note| self.notes.push_front(note));
-        if swept {
-            self.sweep_at = 2 * self.notes.len() + 64;
+        while !self.unswept.is_empty() && self.allowance > 0 {
+            let next = cx.store.live(self.lane).first_within(self.unswept.clone()).map(|notes| notes.start);
+            next.map(|seq| self.trim(seq, lines, cx)).transpose()?;
+            self.unswept.start = next.map_or(self.unswept.end, |seq| seq + 1);
+            self.sweep_at = 2 * cx.store.live(self.lane).len() + 64;
         }
-        if self.notes.is_empty() {
-            self.known.shrink_to(1 << 14);
-        }
-        self.notes.front().zip(self.ttl_ms).map_or(Time::NEVER, |(note, ttl_ms)| note.time.after_whole_ms(ttl_ms))
+        Ok(if self.unswept.is_empty() { Time::NEVER } else { cx.desk.now })
     }
 }

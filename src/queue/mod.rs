@@ -170,7 +170,7 @@ impl Queue {
         } else if self.keys.is_none()
             || (old.cache_ttl_ms, old.cache_size) != (options.cache_ttl_ms, options.cache_size)
         {
-            self.keys = Some(Box::new(Keys::open(self.lanes, options, &self.lines, cx)));
+            self.keys = Some(Box::new(Keys::open(self.lanes, options, cx)));
         }
     }
 
@@ -219,11 +219,9 @@ impl Queue {
         // Each step runs even if another is held up.
         let steps = [self.release_due(cx), self.dispatch(cx), self.enforce_limits(cx), self.forward(cx)];
         self.marks.save(self.lanes, cx);
-        let keys_due = self.keys.as_mut().map_or(Time::NEVER, |keys| keys.prune(&self.lines, cx));
+        let keys_due = self.keys.as_mut().map_or(Ok(Time::NEVER), |keys| keys.prune(&self.lines, cx));
         let unused_at = self.expire_if_unused(cx);
-        if steps.iter().any(Result::is_err) {
-            return Next::Cold;
-        }
+        let (Ok(keys_due), true) = (keys_due, steps.iter().all(Result::is_ok)) else { return Next::Cold };
         if cx.is_spent() {
             return Next::More;
         }

@@ -16,8 +16,9 @@ use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
 use rustix::fs::FallocateFlags;
 use rustix::io::{Errno, retry_on_intr};
 
+use super::scratch::ScratchFiles;
 use crate::base::limits::{KIB, MIB};
-use crate::store::Disk;
+use crate::store::{Disk, Scratch};
 
 /// A running log writes to two files at a time.
 const DESCRIPTORS_MAX: usize = 4;
@@ -303,6 +304,10 @@ impl Disk for Files {
     fn sync(&mut self, path: &Path) -> io::Result<()> {
         let file = File::open(path)?;
         if file.metadata()?.is_dir() { file.sync_all() } else { file.sync_data() }
+    }
+
+    fn scratch(&self, directory: &Path) -> Scratch {
+        Box::leak(Box::new(ScratchFiles::within(directory)))
     }
 }
 

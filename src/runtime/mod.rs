@@ -11,6 +11,7 @@ pub mod mailbox;
 mod monitor;
 mod reactor;
 mod recent;
+pub mod scratch;
 mod socket;
 mod sockets;
 mod tls;

@@ -4,7 +4,11 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use allocator_api2::alloc::{Allocator, Global};
 use bytes::Bytes;
+
+/// Memory for a table that grows with a backlog. The kernel may page it out, and a restart loses it.
+pub type Scratch = &'static (dyn Allocator + Sync);
 
 /// Nothing is durable until it is synced: a file for its bytes, a directory for its names.
 pub trait Disk: Send {
@@ -30,6 +34,10 @@ pub trait Disk: Send {
     /// Whether a view of the file is still held, here or on another core.
     fn is_viewed(&mut self, path: &Path) -> bool;
     fn sync(&mut self, path: &Path) -> io::Result<()>;
+    /// Memory that takes its room from the file system of this directory. It is asked for once.
+    fn scratch(&self, _directory: &Path) -> Scratch {
+        &Global
+    }
 }
 
 /// Slow work that a running store hands to its host.

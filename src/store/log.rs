@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 
 use super::commit::Commits;
-use super::disk::{Disk, During, Failure, Job, is_out_of_space};
+use super::disk::{Disk, During, Failure, Job, Scratch, is_out_of_space};
 use super::layout::{BLOCK_BYTES, LogDir, Place, Position, SegmentHeader, SegmentId, seal};
 use super::record::{self, Entry};
 use super::segments::{Segment, Segments};
@@ -37,6 +37,7 @@ pub enum Need {
 pub struct Log {
     pub disk: Box<dyn Disk>,
     pub dir: LogDir,
+    pub scratch: Scratch,
     pub segments: Segments,
     pub commits: Commits,
     pub jobs: Vec<Job>,
@@ -60,6 +61,7 @@ impl Log {
         let mut log = Self {
             commits: Commits::new(dir.control()),
             path: dir.segment(id),
+            scratch: disk.scratch(&dir.path),
             disk,
             dir,
             segments,

@@ -32,7 +32,7 @@ use slab::Slab;
 
 use self::blobs::Blobs;
 use self::compaction::Compactor;
-pub use self::disk::{Disk, During, Failure, Job};
+pub use self::disk::{Disk, During, Failure, Job, Scratch};
 use self::drafts::Draft;
 pub use self::drafts::LaneEnd;
 pub use self::edits::{Edit, Step};
@@ -90,6 +90,10 @@ impl Store {
             lane.draft = self.drafting.contains(&queue).then(|| Draft::over(&lane));
             LaneId(self.lanes.insert(lane) as u32)
         })
+    }
+
+    pub fn scratch(&self) -> Scratch {
+        self.log.scratch
     }
 
     /// The queues that have lanes here.

@@ -119,3 +119,34 @@ async fn a_confirmed_persistent_message_is_not_lost_with_a_transient_original() 
     crash(&mut broker, &mut client).await;
     assert_eq!(client.drain("q").await, ["a"]);
 }
+
+#[tokio::test]
+async fn keys_are_paged_with_their_backlog_and_known_after_a_crash() {
+    const COUNT: i64 = 1_000_000;
+    let (mut broker, mut client) = start().await;
+    client.declare("q", json!({"x-message-deduplication": true})).await;
+    let header = |at| [("x-deduplication-header", leveret::wire::Value::I64(at))].into_iter().collect();
+    crate::raw::flood(&broker, ("", "q"), 0, (0..COUNT).map(header));
+    crash(&mut broker, &mut client).await;
+    crate::raw::flood(&broker, ("", "q"), 0, (0..COUNT + 1).step_by(1000).map(header));
+    assert_eq!(i64::from(client.count("q").await), COUNT + 1);
+    if leveret::runtime::scratch::writes_in_place(&broker.data()) {
+        let bytes = broker.memory_bytes("RssAnon");
+        assert!(bytes < 32 * COUNT as usize, "{bytes} bytes");
+    }
+}
+
+#[tokio::test]
+async fn a_key_stays_known_while_those_behind_it_are_swept() {
+    let (_broker, client) = start().await;
+    client.declare("q", json!({"x-message-deduplication": true})).await;
+    send_keys(&client, "held").await;
+    let held = client.take("q").await;
+    for round in 0..200 {
+        send_keys(&client, &format!("held {round} again")).await;
+        assert_eq!(client.drain("q").await, [&round.to_string(), "again"]);
+    }
+    ack(&held).await;
+    send_keys(&client, "held").await;
+    assert_eq!(client.drain("q").await, ["held"]);
+}
