@@ -46,6 +46,8 @@ pub struct Blobs {
     slab: Slab<Blob>,
     /// The blobs in memory, oldest first, among entries that have gone stale.
     residents: VecDeque<(BlobId, u32)>,
+    /// Those that go at the end of this turn.
+    passing: Vec<(BlobId, u32)>,
     resident_count: usize,
     resident_bytes: usize,
     stamp: u32,
@@ -155,23 +157,37 @@ impl Blobs {
         Some(blob.offsets[place] as usize)
     }
 
-    /// Moves the oldest blobs out of memory, writing those that the log does not have, until the rest fit.
+    /// Lets a blob that will not be read soon leave memory first, while the processor's cache still has it.
+    pub fn pass_through(&mut self, id: BlobId) {
+        self.passing.push((id, self.slab[id as usize].stamp));
+    }
+
+    /// Moves the passing blobs out of memory, and then the oldest until the rest fit.
     pub fn evict(&mut self, budget_bytes: usize, log: &mut Log) {
-        while self.resident_bytes > budget_bytes {
-            let Some(&(id, stamp)) = self.residents.front() else { return };
-            if is_current(&self.slab, (id, stamp)) {
-                if let Blob { data: Some(data), extent: None, .. } = &self.slab[id as usize] {
-                    if !log.reserve(data.len(), Need::Ordinary) {
-                        return;
-                    }
-                    let nobodys = Messages { count: 0, body_bytes: 0, lanes: Default::default() };
-                    let extent = Extent::payload_of(log.append(&Entry::Copy(nobodys), data), data.len());
-                    self.relocate(id, extent, &mut log.segments);
-                }
-                self.forget(id);
-            }
+        for entry in std::mem::take(&mut self.passing) {
+            self.move_out(entry, log);
+        }
+        while self.resident_bytes > budget_bytes
+            && self.residents.front().copied().is_some_and(|it| self.move_out(it, log))
+        {
             self.residents.pop_front();
         }
+    }
+
+    /// Writes the blob if the log does not have it. It stays in memory if there is no room for that.
+    fn move_out(&mut self, (id, stamp): (BlobId, u32), log: &mut Log) -> bool {
+        if is_current(&self.slab, (id, stamp)) {
+            if let Blob { data: Some(data), extent: None, .. } = &self.slab[id as usize] {
+                if !log.reserve(data.len(), Need::Ordinary) {
+                    return false;
+                }
+                let nobodys = Messages { count: 0, body_bytes: 0, lanes: Default::default() };
+                let extent = Extent::payload_of(log.append(&Entry::Copy(nobodys), data), data.len());
+                self.relocate(id, extent, &mut log.segments);
+            }
+            self.forget(id);
+        }
+        true
     }
 }
 

@@ -175,6 +175,11 @@ impl Store {
             return Ok(false);
         }
         let blob = self.blobs.add(Some(batch.bytes.clone()), extent, lanes.len() as u32, &mut self.log.segments);
+        // Behind so many, it would be paged out before its turn comes.
+        let deep = (self.tuning.resident_bytes / batch.bytes.len() + 1) as u64 * u64::from(batch.count) * 2;
+        if extent.is_none() && lanes.iter().all(|id| self.lane(*id).live.len() > deep) {
+            self.blobs.pass_through(blob);
+        }
         for id in lanes {
             let lane = &mut self.lanes[id.0 as usize];
             lane.push(Run::of(batch, blob, persistent && lane.durable));
