@@ -12,7 +12,7 @@ use crate::wire::{Properties, Table};
 const FIXED_BYTES: usize = 20;
 
 /// Everything about a message but its body.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Envelope<'a> {
     /// When the message entered its queue.
     pub time: Time,

@@ -1,11 +1,13 @@
 //! What a forwarded message looks like when it leaves, and where it goes.
 
+use std::iter::{from_fn, once};
+
 use super::Queue;
 use super::forward::Cause;
 use super::schedule::Waiting;
 use crate::mail::Desk;
 use crate::message::death::{self, Death};
-use crate::message::{Batch, Editor, Envelope, Traits, routing_keys};
+use crate::message::{Batch, Editor, Envelope, Message, Traits, routing_keys};
 use crate::topology::{DELAY_HEADER, delay_ms};
 use crate::wire::{Properties, TableBuf, Value};
 
@@ -29,9 +31,11 @@ impl Queue {
             if cause == Cause::Due { Some(&self.def.name) } else { self.options.dead_letter_exchange.as_ref() };
         let (Some(exchange), Ok(vhost)) = (exchange, desk.topology.vhost(&self.def.vhost)) else { return 0 };
         let (mut headers, mut last, mut staged_bytes) = (TableBuf::default(), None, 0);
-        for message in batch.iter() {
-            let message = if cause == Cause::Due { Waiting::unwrap(message).0 } else { message };
-            let (mut envelope, properties) = (message.envelope(), message.properties());
+        let mut messages =
+            batch.iter().map(|it| if cause == Cause::Due { Waiting::unwrap(it).0 } else { it }).peekable();
+        while let Some(message) = messages.next() {
+            let (original, properties) = (Envelope { time: desk.now, ..message.envelope() }, message.properties());
+            let mut envelope = original;
             // Neighbours mostly agree in all that their new headers and their route depend on.
             let inputs = Some((
                 envelope.exchange,
@@ -64,10 +68,15 @@ impl Queue {
             }
             let traits = Traits::of(&properties);
             let traits = Traits { persistent: traits.persistent || self.keeps_all(), ..traits };
-            let envelope = Envelope { time: desk.now, properties: desk.editor.encode(&properties), ..envelope };
-            let bytes = envelope.encoded_bytes() + message.body().len();
-            desk.staging.builder(&desk.routes.queues, traits, bytes, None).push(&envelope, message.body());
-            staged_bytes += bytes;
+            let envelope = Envelope { properties: desk.editor.encode(&properties), ..envelope };
+            let is_twin = |next: &Message<'_>| {
+                desk.routes.by_headers_alone && original == Envelope { time: desk.now, ..next.envelope() }
+            };
+            for message in once(message).chain(from_fn(|| messages.next_if(is_twin))) {
+                let bytes = envelope.encoded_bytes() + message.body().len();
+                desk.staging.builder(&desk.routes.queues, traits, bytes, None).push(&envelope, message.body());
+                staged_bytes += bytes;
+            }
         }
         staged_bytes
     }
