@@ -76,7 +76,7 @@ pub struct Settings {
     pub confirms: u32,
     /// Messages a transaction; 0 turns transactions off
     #[arg(long, value_name = "N", default_value_t = 0)]
-    pub tx: u16,
+    pub tx: u32,
     /// How consumers acknowledge
     #[arg(long, default_value = "none")]
     pub ack: Ack,
@@ -210,7 +210,7 @@ impl Settings {
     }
 
     pub(super) fn in_flight(&self) -> u64 {
-        self.in_flight.unwrap_or((64 * MIB / self.size.max(1)).min(10_000).max(self.tx.into())) as u64
+        self.in_flight.unwrap_or((64 * MIB / self.size.max(1)).min(10_000).max(self.tx as usize)) as u64
     }
 
     pub(super) fn limit(&self) -> u64 {
