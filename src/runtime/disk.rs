@@ -1,10 +1,10 @@
 //! The store's [`Disk`] on a real file system. It writes through descriptors, so that a full disk is an error and
-//! not a signal, and reads through maps, whose pages it drops again behind the reader.
+//! not a signal, and reads large records through maps, whose pages it drops again behind the reader.
 
 use std::collections::{HashMap, VecDeque};
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
-use std::io::{self, BufReader, ErrorKind, IoSlice, Read, Seek, SeekFrom};
+use std::io::{self, BufReader, ErrorKind, IoSlice, IoSliceMut, Read, Seek, SeekFrom};
 use std::num::NonZeroU64;
 use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
@@ -14,14 +14,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
 use rustix::fs::FallocateFlags;
-use rustix::io::{Errno, retry_on_intr};
+use rustix::io::{Errno, ReadWriteFlags, retry_on_intr};
 
 use super::scratch::ScratchFiles;
 use crate::base::limits::{KIB, MIB};
-use crate::store::{Disk, Scratch};
+use crate::store::{COPIED_BYTES_MAX, Disk, Scratch};
 
-/// A running log writes to two files at a time.
-const DESCRIPTORS_MAX: usize = 4;
+/// A running log writes to two files at a time, and reads small records from a few more.
+const DESCRIPTORS_MAX: usize = 6;
 /// Past this many maps, those without views are dropped.
 const MAPS_MAX: usize = 256;
 /// A map reaches past the end of its file, so that a segment can grow without a new one.
@@ -33,7 +33,7 @@ const POPULATED_BYTES_MAX: usize = 4 * MIB;
 /// One thread's handle on the file system.
 #[derive(Default)]
 pub struct Files {
-    /// For writing, oldest first.
+    /// Oldest first.
     descriptors: VecDeque<(OsString, File)>,
     maps: HashMap<OsString, Mapped>,
     populated: Populated,
@@ -141,11 +141,19 @@ impl Files {
         if let Some(at) = self.descriptors.iter().rposition(|(known, _)| known == path.as_os_str()) {
             return Ok(&self.descriptors[at].1);
         }
-        let file = OpenOptions::new().write(true).open(path)?;
+        let file = OpenOptions::new().read(true).write(true).open(path)?;
         if self.descriptors.len() == DESCRIPTORS_MAX {
             self.descriptors.pop_front();
         }
         Ok(&self.descriptors.push_back_mut((path.into(), file)).1)
+    }
+
+    /// A copy of a small range, if the page cache has all of it and the file system can say so.
+    fn copy_cached(&mut self, path: &Path, range: &Range<u64>) -> Option<Bytes> {
+        let len = Some((range.end - range.start) as usize).filter(|len| *len <= COPIED_BYTES_MAX)?;
+        let (file, mut copy) = (self.descriptor(path).ok()?, vec![0; len]);
+        let read = rustix::io::preadv2(file, &mut [IoSliceMut::new(&mut copy)], range.start, ReadWriteFlags::NOWAIT);
+        (read == Ok(len)).then(|| copy.into())
     }
 
     /// Looks at the file again, and maps it anew if it was replaced or has outgrown its map.
@@ -255,6 +263,9 @@ impl Disk for Files {
     }
 
     fn try_read(&mut self, path: &Path, range: Range<u64>) -> io::Result<Option<Bytes>> {
+        if let Some(copy) = self.copy_cached(path, &range) {
+            return Ok(Some(copy));
+        }
         let known = self.view(path, &range).filter(|(_, len)| range.end <= *len as u64);
         let (view, len) = known.map_or_else(|| self.fresh_view(path, &range), Ok)?;
         if !view.range.is_empty() && !self.populated.covers(&view) {

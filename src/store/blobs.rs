@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use slab::Slab;
 
+use super::disk::COPIED_BYTES_MAX;
 use super::image::Extent;
 use super::log::{Log, Need};
 use super::record::{Entry, Messages};
@@ -134,8 +135,9 @@ impl Blobs {
         if self.slab[id as usize].data.is_none() {
             let extent = self.extent(id)?;
             let view = log.read(extent.place, wait)?.slice(extent.within_record());
-            // A view takes no anonymous memory. It is kept to save checking its CRC again.
-            self.keep(id, view.len() / 16, view);
+            // A view of a map takes no anonymous memory. It is kept to save checking its CRC again.
+            let record_bytes = extent.place.len as usize;
+            self.keep(id, if record_bytes > COPIED_BYTES_MAX { view.len() / 16 } else { record_bytes }, view);
         }
         self.slab[id as usize].data.as_ref()
     }

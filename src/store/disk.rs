@@ -7,6 +7,11 @@ use std::path::{Path, PathBuf};
 use allocator_api2::alloc::{Allocator, Global};
 use bytes::Bytes;
 
+use crate::base::limits::KIB;
+
+/// A read of up to this much may be a copy. Mapping pages in and out costs many times more when such reads are scattered.
+pub const COPIED_BYTES_MAX: usize = 32 * KIB;
+
 /// Memory for a table that grows with a backlog. The kernel may page it out, and a restart loses it.
 pub type Scratch = &'static (dyn Allocator + Sync);
 

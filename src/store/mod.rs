@@ -32,7 +32,7 @@ use slab::Slab;
 
 use self::blobs::Blobs;
 use self::compaction::Compactor;
-pub use self::disk::{Disk, During, Failure, Job, Scratch};
+pub use self::disk::{COPIED_BYTES_MAX, Disk, During, Failure, Job, Scratch};
 use self::drafts::Draft;
 pub use self::drafts::LaneEnd;
 pub use self::edits::{Edit, Step};
