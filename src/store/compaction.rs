@@ -29,6 +29,8 @@ pub struct Compactor {
     small_bytes: usize,
     /// How far its copies may reach on a full disk.
     need: Need,
+    /// How many runs the sweep has left behind it. Those that came later do not count, or the limit would rise with the load.
+    passed: usize,
     /// The number of runs that starts a sweep.
     pub runs_max: usize,
     /// For the disk to read something.
@@ -37,7 +39,7 @@ pub struct Compactor {
 
 impl Compactor {
     pub fn new(tuning: &Tuning) -> Self {
-        Self { sweep: None, small_bytes: 0, need: Need::Ordinary, runs_max: tuning.runs, waiting: false }
+        Self { sweep: None, small_bytes: 0, need: Need::Ordinary, passed: 0, runs_max: tuning.runs, waiting: false }
     }
 }
 
@@ -66,12 +68,12 @@ impl Store {
         } else if self.log.segments.choose_victims(slack as u64 + self.log.headroom_bytes) {
             self.compactor.sweep = Some((0, 0));
         }
-        self.compactor.runs_max = self.compactor.runs_max.min(self.runs_limit());
+        self.compactor.runs_max = self.compactor.runs_max.min(self.runs_limit(self.runs));
     }
 
     /// Runs that cannot be merged, such as one in each of many queues, must not start sweep after sweep.
-    fn runs_limit(&self) -> usize {
-        self.tuning.runs.max(self.runs / 2 * 3)
+    fn runs_limit(&self, runs: usize) -> usize {
+        self.tuning.runs.max(runs / 2 * 3)
     }
 
     pub(super) fn compact(&mut self) {
@@ -92,7 +94,10 @@ impl Store {
                 continue;
             };
             match self.rewrite(index, seqs, run, &mut work_bytes) {
-                Ok(next) => self.compactor.sweep = Some((index, next)),
+                Ok(next) => {
+                    self.compactor.sweep = Some((index, next));
+                    self.compactor.passed += 1;
+                }
                 Err(Stall::Cold) => self.compactor.waiting = true,
                 Err(Stall::Full) => self.end_sweep(),
             }
@@ -100,8 +105,9 @@ impl Store {
     }
 
     fn end_sweep(&mut self) {
+        let passed = std::mem::take(&mut self.compactor.passed);
         if self.compactor.small_bytes > 0 {
-            self.compactor.runs_max = self.runs_limit();
+            self.compactor.runs_max = self.runs_limit(passed);
         }
         (self.compactor.sweep, self.compactor.small_bytes, self.compactor.need) = (None, 0, Need::Ordinary);
         self.log.segments.end_evacuation();

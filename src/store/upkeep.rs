@@ -112,6 +112,11 @@ impl Store {
         self.blobs.resident_bytes()
     }
 
+    /// How many entries the index has.
+    pub fn runs(&self) -> usize {
+        self.runs
+    }
+
     pub fn take_jobs(&mut self) -> std::vec::Drain<'_, Job> {
         self.log.jobs.drain(..)
     }

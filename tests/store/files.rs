@@ -85,6 +85,10 @@ fn a_range_can_be_read_without_waiting_once_it_is_warmed() {
     // A file system in memory ignores this, so the range cannot be required to be cold now.
     rustix::fs::fadvise(File::open(&path).unwrap(), 0, None, rustix::fs::Advice::DontNeed).unwrap();
     warm(&path, range.clone()).unwrap();
+    assert_eq!(files.try_read(&path, range.start..range.start + 10).unwrap().unwrap(), vec![7; 10]);
+    // A small range that the end of the file cuts short.
+    warm(&path, 4 * MIB as u64 - 5..4 * MIB as u64).unwrap();
+    assert_eq!(files.try_read(&path, 4 * MIB as u64 - 5..4 * MIB as u64 + 5).unwrap().unwrap(), vec![7; 5]);
     assert_eq!(files.try_read(&path, range).unwrap().unwrap(), vec![7; 100_000]);
 }
 

@@ -38,7 +38,11 @@ impl Rig {
     }
 
     pub fn open(disk: &MemoryDisk, cores: usize) -> Result<Self, Failure> {
-        let stores = disk.with_setup(TUNING, |setup| store::open(setup, cores))?;
+        Self::tuned(disk, cores, TUNING)
+    }
+
+    pub fn tuned(disk: &MemoryDisk, cores: usize, tuning: Tuning) -> Result<Self, Failure> {
+        let stores = disk.with_setup(tuning, |setup| store::open(setup, cores))?;
         Ok(Self { disk: disk.clone(), stores, now: Time(0) })
     }
 

@@ -1,8 +1,9 @@
 //! What the store takes of the disk and of memory, and how it copes when the disk is full.
 
-use leveret::base::limits::KIB;
-use leveret::store::{Full, Need, Store};
+use leveret::base::limits::{KIB, MIB};
+use leveret::store::{Full, Need, Store, Tuning};
 
+use crate::disk::MemoryDisk;
 use crate::messages::batch;
 use crate::rig::{BODY_BYTES, Rig, TUNING, all, queue};
 
@@ -108,6 +109,27 @@ fn the_index_and_the_replay_do_not_grow_with_the_backlog() {
     let operations = disk.state().now - before;
     assert!(operations < 3 * TUNING.runs as u64, "{operations}");
     assert_eq!(rig.contents(0), all(0..10_000));
+}
+
+#[test]
+fn the_index_stays_small_under_publishers_that_outrun_its_merging() {
+    let tuning = Tuning { runs: 1024, segment_bytes: MIB, checkpoint_bytes: MIB, unsynced_bytes: 4 * MIB, ..TUNING };
+    let (mut rig, mut sent, mut most_runs) = (Rig::tuned(&MemoryDisk::default(), 1, tuning).unwrap(), 0, 0);
+    while sent < 2000 {
+        // A core takes no publishes while it is congested, and many after that.
+        for _ in 0..if rig.stores[0].is_congested() { 0 } else { 20 } {
+            for queue in 0..25 {
+                let (store, lane) = rig.lane(queue);
+                store.append(&[lane], &batch(sent..sent + 1, BODY_BYTES), true).unwrap();
+            }
+            sent += 1;
+        }
+        rig.stores[0].flush().unwrap();
+        rig.sync();
+        most_runs = most_runs.max(rig.stores[0].runs());
+    }
+    assert!(most_runs <= tuning.runs / 2 * 3 + 500, "{most_runs}");
+    assert_eq!(rig.contents(7), all(0..sent));
 }
 
 #[test]
