@@ -17,7 +17,7 @@ use crate::base::NodeId;
 use crate::runtime::{Tls, machine};
 
 /// The last byte is the version of the protocol.
-const MAGIC: [u8; 8] = *b"leveret\x01";
+const MAGIC: [u8; 8] = *b"leveret\x02";
 const HELLO_BYTES_MAX: usize = 4096;
 const BINDING_LABEL: &[u8] = b"EXPORTER-leveret-cluster";
 

@@ -114,7 +114,7 @@ impl Keys {
         cx.store.append(&[self.lane], &Batch::of(&envelope, keys.as_flattened()), persistent).map(drop)
     }
 
-    /// Forgets a note's keys if they are over, or as many as are too many. If the note stays, it says until when at most.
+    /// Forgets a note's keys if they are over, or as many as are too many. Gives the end of a note that stays.
     fn trim(&mut self, seq: Seq, lines: &Lines, cx: &mut Context) -> Step<Option<Time>> {
         let batch = cx.store.read(self.lane, seq..seq + 1, 1).ok_or(Cold)?;
         let Note { time, span, keys } = Note::of(batch.first());

@@ -29,7 +29,7 @@ pub struct Compactor {
     small_bytes: usize,
     /// How far its copies may reach on a full disk.
     need: Need,
-    /// How many runs the sweep has left behind it. Those that came later do not count, or the limit would rise with the load.
+    /// How many runs the sweep has left behind it. If newer ones counted too, the limit would rise with the load.
     passed: usize,
     /// The number of runs that starts a sweep.
     pub runs_max: usize,

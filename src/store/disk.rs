@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use crate::base::limits::KIB;
 
-/// A read of up to this much may be a copy. Mapping pages in and out costs many times more when such reads are scattered.
+/// A read of up to this much may be a copy. When such reads are scattered, mapping pages costs many times more.
 pub const COPIED_BYTES_MAX: usize = 32 * KIB;
 
 /// Memory for a table that grows with a backlog. The kernel may page it out, and a restart loses it.

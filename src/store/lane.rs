@@ -89,6 +89,12 @@ impl Lane {
         self.runs.insert(self.next, run);
     }
 
+    /// About how much is live, going by the oldest messages or by these new ones, whichever are smaller.
+    pub fn estimated_bytes(&self, newest: &Batch) -> u64 {
+        let oldest_each = self.runs.first_key_value().map_or(0, |(_, run)| run.bytes / run.count);
+        self.live.len() * u64::from(oldest_each.min(newest.bytes.len() as u32 / newest.count))
+    }
+
     /// The run that holds `seq`, or else the next one.
     #[inline]
     pub fn run_from(&self, seq: Seq) -> Option<(Range<Seq>, Run)> {

@@ -175,9 +175,9 @@ impl Store {
             return Ok(false);
         }
         let blob = self.blobs.add(Some(batch.bytes.clone()), extent, lanes.len() as u32, &mut self.log.segments);
-        // Behind so many, it would be paged out before its turn comes.
-        let deep = (self.tuning.resident_bytes / batch.bytes.len() + 1) as u64 * u64::from(batch.count) * 2;
-        if extent.is_none() && lanes.iter().all(|id| self.lane(*id).live.len() > deep) {
+        // Behind so much, it would be paged out before its turn comes.
+        let is_deep = |id: &LaneId| self.lane(*id).estimated_bytes(batch) > 2 * self.tuning.resident_bytes as u64;
+        if extent.is_none() && lanes.iter().all(is_deep) {
             self.blobs.pass_through(blob);
         }
         for id in lanes {
