@@ -2,7 +2,10 @@
 
 use std::time::Instant;
 
+use leveret::wire::{Method, Value};
+
 use crate::client::*;
+use crate::raw;
 
 fn keyed(key: &str) -> BasicProperties {
     headed(json!({"x-deduplication-header": key}))
@@ -94,8 +97,8 @@ async fn duplicates_within_one_batch_are_dropped_for_that_queue_alone() {
         .queue_bind("q".into(), "amq.fanout".into(), "".into(), Default::default(), table(json!({})))
         .await
         .unwrap();
-    let header = |at: i64| [("x-deduplication-header", leveret::wire::Value::I64(at % 7))].into_iter().collect();
-    crate::raw::flood(&broker, ("amq.fanout", ""), 1, (0..1000).map(header));
+    let header = |at: i64| [("x-deduplication-header", Value::I64(at % 7))].into_iter().collect();
+    raw::flood(&broker, ("amq.fanout", ""), 1, (0..1000).map(header));
     assert_eq!((client.count("q").await, client.count("plain").await), (7, 1000));
 }
 
@@ -125,10 +128,10 @@ async fn keys_are_paged_with_their_backlog_and_known_after_a_crash() {
     const COUNT: i64 = 1_000_000;
     let (mut broker, mut client) = start().await;
     client.declare("q", json!({"x-message-deduplication": true})).await;
-    let header = |at| [("x-deduplication-header", leveret::wire::Value::I64(at))].into_iter().collect();
-    crate::raw::flood(&broker, ("", "q"), 0, (0..COUNT).map(header));
+    let header = |at| [("x-deduplication-header", Value::I64(at))].into_iter().collect();
+    raw::flood(&broker, ("", "q"), 0, (0..COUNT).map(header));
     crash(&mut broker, &mut client).await;
-    crate::raw::flood(&broker, ("", "q"), 0, (0..COUNT + 1).step_by(1000).map(header));
+    raw::flood(&broker, ("", "q"), 0, (0..COUNT + 1).step_by(1000).map(header));
     assert_eq!(i64::from(client.count("q").await), COUNT + 1);
     if leveret::runtime::scratch::writes_in_place(&broker.data()) {
         let bytes = broker.memory_bytes("RssAnon");
@@ -149,4 +152,24 @@ async fn a_key_stays_known_while_those_behind_it_are_swept() {
     ack(&held).await;
     send_keys(&client, "held").await;
     assert_eq!(client.drain("q").await, ["held"]);
+}
+
+#[tokio::test]
+async fn a_publish_right_behind_the_ack_of_its_key_is_no_duplicate() {
+    let (broker, client) = start().await;
+    client.declare("q", json!({"x-message-deduplication": true})).await;
+    send_keys(&client, "a b").await;
+    let mut worker = raw::subscribe(&broker, "q", false);
+    raw::receive(&mut worker, 2).unwrap();
+    for (tag, key) in [(1, b"a"), (2, b"b")] {
+        worker.outbox.method(1, &Method::BasicAck { tag, multiple: false });
+        raw::publish(
+            &mut worker,
+            ("", "q"),
+            &[("x-deduplication-header", Value::Text(key))].into_iter().collect(),
+            key,
+        );
+    }
+    worker.close().unwrap();
+    assert_eq!(client.drain("q").await, ["a", "b"]);
 }
