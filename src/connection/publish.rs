@@ -7,8 +7,7 @@ use super::input::malformed;
 use super::output::Kind;
 use crate::base::limits::KIB;
 use crate::mail::Mail;
-use crate::message::{BCC, Batch, CC, Editor, Envelope, Traits, expiration_ms, routing_keys};
-use crate::queue::DEDUPLICATION_HEADER;
+use crate::message::{BCC, Batch, CC, DEDUPLICATION, Editor, Envelope, Traits, expiration_ms, routing_keys};
 use crate::stats::Flow;
 use crate::wire::{Code, Error, Properties, Table, TableBuf, Value};
 
@@ -61,7 +60,7 @@ impl Channel {
         let needs_look = has_copies || properties.user_id.or(properties.expiration).or(properties.reply_to).is_some();
         let edits = if needs_look { self.vet(&properties, cx)? } else { None };
         // Were it to overtake an ack, it could count as a duplicate of the message that has left.
-        if self.settlement.is_some() && properties.headers.is_some_and(|it| it.get(DEDUPLICATION_HEADER).is_some()) {
+        if self.settlement.is_some() && properties.headers.is_some_and(|it| it.get(DEDUPLICATION).is_some()) {
             self.flush(cx);
         }
 

@@ -7,6 +7,8 @@ use crate::wire::{Table, Value};
 pub const CC: &[u8] = b"CC";
 /// No consumer may see it, so a publish moves it from the headers to the annex.
 pub const BCC: &[u8] = b"BCC";
+/// The header whose value a queue with deduplication knows a message by.
+pub const DEDUPLICATION: &[u8] = b"x-deduplication-header";
 
 pub type Keys<'a> = SmallVec<[&'a [u8]; 4]>;
 

@@ -10,5 +10,5 @@ mod traits;
 pub use batch::{Batch, BatchBuilder};
 pub use editor::Editor;
 pub use envelope::{Envelope, Message};
-pub use keys::{BCC, CC, Keys, routing_keys};
+pub use keys::{BCC, CC, DEDUPLICATION, Keys, routing_keys};
 pub use traits::{Traits, expiration_ms};

@@ -12,12 +12,11 @@ use super::lines::Lines;
 use super::{Context, KEYS_LANE, Step};
 use crate::base::{Hasher, LaneNumber, Seq, Time};
 use crate::mail::Span;
-use crate::message::{Batch, Envelope, Message};
+use crate::message::{Batch, DEDUPLICATION, Envelope, Message};
 use crate::store::{Full, LaneId, Scratch};
 use crate::topology::QueueOptions;
 use crate::wire::Properties;
 
-pub const DEDUPLICATION_HEADER: &str = "x-deduplication-header";
 /// How many notes and keys a turn may look at, besides those that make up for new ones.
 const TURN_ITEMS: usize = 4096;
 
@@ -28,7 +27,7 @@ pub const NO_KEY: Key = [0; 16];
 
 pub fn key_of(properties: &Properties<'_>) -> Key {
     let digest = |value: crate::wire::Value<'_>| Sha256::digest(value.identity()).first_chunk().copied();
-    properties.headers.and_then(|headers| digest(headers.get(DEDUPLICATION_HEADER)?)).unwrap_or(NO_KEY)
+    properties.headers.and_then(|headers| digest(headers.get(DEDUPLICATION)?)).unwrap_or(NO_KEY)
 }
 
 /// On disk, the line and the first sequence stand in place of the properties, and the keys are the body.

@@ -32,7 +32,6 @@ use self::context::{Cold, Lanes};
 use self::forward::{Cause, Forwarder};
 use self::groups::Groups;
 pub use self::intake::Intake;
-pub use self::keys::DEDUPLICATION_HEADER;
 use self::keys::Keys;
 pub use self::leaving::nameless;
 use self::lines::Lines;
