@@ -89,7 +89,7 @@ impl Store {
             let Some((seqs, run)) = self.lanes.get(index).and_then(|lane| lane.run_from(seq)) else {
                 self.compactor.sweep = Some((index + 1, 0));
                 if index >= self.lanes.capacity() {
-                    self.end_sweep();
+                    self.end_sweep(self.compactor.passed);
                 }
                 continue;
             };
@@ -99,15 +99,16 @@ impl Store {
                     self.compactor.passed += 1;
                 }
                 Err(Stall::Cold) => self.compactor.waiting = true,
-                Err(Stall::Full) => self.end_sweep(),
+                Err(Stall::Full) => self.end_sweep(self.runs),
             }
         }
     }
 
-    fn end_sweep(&mut self) {
-        let passed = std::mem::take(&mut self.compactor.passed);
+    /// `unmerged` is how many runs it has had to leave as they are.
+    fn end_sweep(&mut self, unmerged: usize) {
+        self.compactor.passed = 0;
         if self.compactor.small_bytes > 0 {
-            self.compactor.runs_max = self.runs_limit(passed);
+            self.compactor.runs_max = self.runs_limit(unmerged);
         }
         (self.compactor.sweep, self.compactor.small_bytes, self.compactor.need) = (None, 0, Need::Ordinary);
         self.log.segments.end_evacuation();

@@ -128,7 +128,8 @@ fn the_index_stays_small_under_publishers_that_outrun_its_merging() {
         rig.sync();
         most_runs = most_runs.max(rig.stores[0].runs());
     }
-    assert!(most_runs <= tuning.runs / 2 * 3 + 500, "{most_runs}");
+    // Congestion begins at one and a half times the limit. A turn can pass that, and another come between two sweeps.
+    assert!(most_runs <= tuning.runs / 2 * 3 + 2 * 20 * 25, "{most_runs}");
     assert_eq!(rig.contents(7), all(0..sent));
 }
 
