@@ -36,6 +36,8 @@ fn config() -> Config {
         election_timeout_min: 500,
         election_timeout_max: 800,
         enable_pre_vote: Some(true),
+        // A node that has left a group can drop its log just as it is taken back, and must then be sent it again.
+        allow_log_reversion: Some(true),
         install_snapshot_timeout: 24 * 3600 * 1000,
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: 1 << 40,

@@ -115,13 +115,15 @@ async fn arrange(node: Rc<Node>, replica: Rc<Replica>, metrics: RaftMetrics<Type
     Some(())
 }
 
-/// Whether the roster wants the group elsewhere, and its leader has committed members that exclude this node.
+/// Whether the roster wants the group elsewhere, and its leader has committed members that exclude this node. A node
+/// that is still joining knows only the roster and the members from before it came.
 fn has_left(node: &Node, replica: &Replica, metrics: &RaftMetrics<Types>) -> bool {
     let known = metrics.membership_config.log_id().map(|it| it.index);
     let is_out = |claim: super::gossip::Claim| {
         known.is_some() && claim.members_since >= known && !claim.lags.contains_key(&node.id)
     };
     replica.group != Group::Topology
+        && node.is_current()
         && node.claim(replica.group).is_some_and(|(_, claim)| is_out(claim))
         && !node.roster().replicas(replica.group).contains(&node.id)
 }
