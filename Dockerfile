@@ -1,11 +1,11 @@
 # leveret needs io_uring, which Docker's default seccomp profile denies. docs/install.md has the options to run it with.
 
-FROM rust:1-bookworm AS build
+FROM rust:1.100-trixie AS build
 WORKDIR /src
 COPY . .
 RUN cargo build --release --locked && strip target/release/leveret
 
-FROM debian:bookworm-slim
+FROM debian:trixie-slim
 RUN useradd --system --uid 999 --user-group --home-dir /var/lib/leveret leveret \
     && install -d -m 700 -o leveret -g leveret /var/lib/leveret
 COPY --from=build /src/target/release/leveret /usr/local/bin/leveret

@@ -64,7 +64,7 @@ impl Outbox {
         }
     }
 
-    fn slices(&self) -> SmallVec<[IoSlice<'_>; SLICES_MAX]> {
+    fn slices(&self) -> SmallVec<IoSlice<'_>, SLICES_MAX> {
         let (mut slices, mut from) = (SmallVec::new(), self.written);
         for (at, piece) in &self.spliced {
             if slices.len() + 3 > SLICES_MAX {

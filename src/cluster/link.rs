@@ -57,7 +57,7 @@ pub struct Link {
 pub fn frame(value: &impl Serialize) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(FRAME_BYTES_USUAL);
     bytes.extend([0; 4]);
-    let mut bytes = postcard::to_extend(value, bytes).expect("a vector takes any value");
+    postcard::to_extend(value, &mut bytes).expect("a vector takes any value");
     let length = bytes.len() as u32 - 4;
     bytes[..4].copy_from_slice(&length.to_le_bytes());
     bytes

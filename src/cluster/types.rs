@@ -65,7 +65,7 @@ impl<'de> Deserialize<'de> for Blob {
 }
 
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("a vector takes any value")
+    postcard::to_vec(value).expect("a vector takes any value")
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

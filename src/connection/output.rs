@@ -64,7 +64,7 @@ pub struct Output {
 /// Encoded bytes, with the places where large pieces go between them.
 struct Gather<'a> {
     bytes: &'a mut Vec<u8>,
-    splices: SmallVec<[(usize, &'a [u8]); 8]>,
+    splices: SmallVec<(usize, &'a [u8]), 8>,
     spliced_bytes: usize,
 }
 
@@ -129,7 +129,7 @@ impl Output {
     ) -> io::Result<bool> {
         scratch.clear();
         let mut gather = Gather { bytes: scratch, splices: SmallVec::new(), spliced_bytes: 0 };
-        let mut ends = SmallVec::<[usize; 32]>::new();
+        let mut ends = SmallVec::<usize, 32>::new();
         for part in &self.parts {
             match part {
                 Part::Frames(bytes) => gather.bytes.extend_from_slice(bytes),
@@ -198,7 +198,7 @@ impl<'a> Gather<'a> {
         });
     }
 
-    fn slices(&self) -> SmallVec<[IoSlice<'_>; 4]> {
+    fn slices(&self) -> SmallVec<IoSlice<'_>, 4> {
         let (mut slices, mut from) = (SmallVec::with_capacity(2 * self.splices.len() + 1), 0);
         for &(at, piece) in &self.splices {
             slices.extend([IoSlice::new(&self.bytes[from..at]), IoSlice::new(piece)]);

@@ -81,7 +81,7 @@ pub struct Petition {
 /// Messages for some queues of one core.
 #[derive(Debug)]
 pub struct Publish {
-    pub queues: SmallVec<[QueueId; 2]>,
+    pub queues: SmallVec<QueueId, 2>,
     pub batch: Batch,
     pub traits: Traits,
     pub receipt: Option<Receipt>,

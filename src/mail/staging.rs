@@ -24,7 +24,7 @@ pub struct Parcel<'a> {
 
 #[derive(Default)]
 struct Slot {
-    queues: SmallVec<[QueueId; 2]>,
+    queues: SmallVec<QueueId, 2>,
     traits: Traits,
     builder: BatchBuilder,
     /// A message that came in a buffer of its own.
@@ -98,7 +98,7 @@ impl Staging {
         }
         let slot = &mut self.slots[at];
         slot.queues.clear();
-        slot.queues.extend_from_slice(queues);
+        slot.queues.extend(queues);
         (slot.traits, slot.open) = (traits, true);
         at
     }
@@ -131,7 +131,7 @@ impl Parcel<'_> {
         if queues.len() == 1 || cores == 1 {
             return each(queues[0].core(cores), Publish { queues: queues.into(), batch, traits, receipt });
         }
-        let mut sorted: SmallVec<[QueueId; 16]> = queues.into();
+        let mut sorted: SmallVec<QueueId, 16> = queues.into();
         sorted.sort_by_key(|queue| queue.core(cores));
         for share in sorted.chunk_by(|a, b| a.core(cores) == b.core(cores)) {
             each(share[0].core(cores), Publish { queues: share.into(), batch: batch.clone(), traits, receipt });

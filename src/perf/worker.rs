@@ -68,7 +68,7 @@ impl Crew<'_> {
         let window = settings.backlog + settings.in_flight();
         let ceiling = self.meter.done.load(SeqCst).checked_div(self.copies).map_or(u64::MAX, |n| n + window);
         let mut granted = 0;
-        let claimed = self.sent.fetch_update(SeqCst, SeqCst, |sent| {
+        let claimed = self.sent.try_update(SeqCst, SeqCst, |sent| {
             let left = settings.limit() - sent;
             granted = ceiling.saturating_sub(sent).min(left).min(*wanted.end());
             (granted >= left.min(*wanted.start()).max(1)).then_some(sent + granted)

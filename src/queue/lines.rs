@@ -18,7 +18,7 @@ pub struct Line {
 }
 
 pub struct Lines {
-    lines: SmallVec<[Line; 1]>,
+    lines: SmallVec<Line, 1>,
     count: u64,
     /// The size of the ready bodies. It is kept only for a limit, since it takes reading what is requeued.
     body_bytes: Option<u64>,

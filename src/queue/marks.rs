@@ -118,7 +118,7 @@ impl Marks {
         let (older, unsaved) = (0..cx.store.next(lane), std::mem::take(&mut self.unsaved));
         let marks = if outgrown { self.by_end.values().copied().collect() } else { unsaved };
         if !marks.is_empty() {
-            let body = postcard::to_stdvec(&marks).expect("a vector takes any marks");
+            let body = postcard::to_vec(&marks).expect("a vector takes any marks");
             if cx
                 .store
                 .append(&[lane], &Batch::of(&Envelope { time: cx.desk.now, ..Envelope::default() }, &body), true)

@@ -10,7 +10,7 @@ const MEMORY_US: u64 = 10_000;
 #[derive(Default)]
 pub struct Recent {
     /// Their indexes, and when each was last heard from.
-    heard: SmallVec<[(usize, u64); SOCKETS_MAX]>,
+    heard: SmallVec<(usize, u64), SOCKETS_MAX>,
     crowded_until_us: u64,
 }
 

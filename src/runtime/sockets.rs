@@ -148,7 +148,7 @@ impl Sockets {
     /// whether the bell has. `None` means that too many are talking.
     pub fn linger(&mut self, bell: BorrowedFd<'_>, timeout: Duration, now_us: u64) -> Option<(bool, bool)> {
         let peers = self.recent.indexes(now_us)?.filter_map(|index| self.peers[index].as_ref());
-        let (mut indexes, mut waits) = (SmallVec::<[_; 8]>::new(), SmallVec::<[_; 9]>::new());
+        let (mut indexes, mut waits) = (SmallVec::<_, 8>::new(), SmallVec::<_, 9>::new());
         for peer in peers.filter(|peer| peer.reading == Reading::Armed || peer.is_full) {
             let mut wanted = PollFlags::empty();
             wanted.set(PollFlags::IN, peer.reading == Reading::Armed);
@@ -158,7 +158,7 @@ impl Sockets {
         }
         waits.push(PollFd::from_borrowed_fd(bell, PollFlags::IN));
         rustix::event::poll(&mut waits, Some(&timeout.try_into().ok()?)).ok()?;
-        let mut found: SmallVec<[_; 9]> = waits.into_iter().map(|wait| wait.revents()).collect();
+        let mut found: SmallVec<_, 9> = waits.into_iter().map(|wait| wait.revents()).collect();
         let has_rung = found.pop().is_some_and(|events| !events.is_empty());
         for (index, events) in indexes.into_iter().zip(&found).filter(|(_, events)| !events.is_empty()) {
             let peer = self.peers[index].as_mut()?;

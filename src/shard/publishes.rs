@@ -32,7 +32,7 @@ impl Fate {
 }
 
 /// The queues that take a batch whole, and their lanes.
-type Takers = (SmallVec<[QueueId; 4]>, SmallVec<[LaneId; 4]>);
+type Takers = (SmallVec<QueueId, 4>, SmallVec<LaneId, 4>);
 
 impl Queues {
     /// Takes a transaction or a single publish, and says whether nothing was refused.

@@ -25,7 +25,7 @@ pub struct Journal {
 }
 
 fn encode(changes: &[impl serde::Serialize]) -> Batch {
-    Batch::of(&Envelope::default(), &postcard::to_stdvec(changes).expect("a vector takes any changes"))
+    Batch::of(&Envelope::default(), &postcard::to_vec(changes).expect("a vector takes any changes"))
 }
 
 impl Journal {

@@ -94,7 +94,7 @@ impl Store {
         }
         let lanes = self.lanes.iter().map(|(_, lane)| lane).filter(|lane| lane.durable && lane.next > 0);
         let image = Image { lanes: lanes.map(|lane| (lane.key, self.lane_image(lane))).collect() };
-        let payload = postcard::to_stdvec(&image).expect("a vector takes any image");
+        let payload = postcard::to_vec(&image).expect("a vector takes any image");
         if !self.log.reserve(payload.len(), Need::Checkpoint) {
             // Trying again on every turn would cost an image each time.
             self.log.commits.bytes_since_checkpoint = 0;

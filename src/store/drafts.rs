@@ -89,8 +89,8 @@ impl Store {
 
     /// Applies one committed edit to the lane itself, or several that [share a batch](Edit::shares_batch).
     pub fn apply(&mut self, edits: &[&Edit]) -> Result<(), Full> {
-        let ids: SmallVec<[_; 1]> = edits.iter().map(|edit| self.open_lane(edit.queue, edit.lane, true)).collect();
-        let (mut takers, mut whole) = (SmallVec::<[_; 1]>::new(), None);
+        let ids: SmallVec<_, 1> = edits.iter().map(|edit| self.open_lane(edit.queue, edit.lane, true)).collect();
+        let (mut takers, mut whole) = (SmallVec::<_, 1>::new(), None);
         for (&id, edit) in ids.iter().zip(edits) {
             let lane = &mut self.lanes[id.0 as usize];
             match &edit.step {

@@ -40,7 +40,7 @@ impl Edit {
                 edits[at].step = Step::Again(*first);
             }
         }
-        postcard::to_stdvec(&edits).expect("a vector takes any edits")
+        postcard::to_vec(&edits).expect("a vector takes any edits")
     }
 
     pub fn decode_all(encoded: &[u8]) -> Vec<Self> {

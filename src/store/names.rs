@@ -80,7 +80,7 @@ impl Names {
         // With a lone reset, the broker would not create its defaults.
         let changes = Some(self.topology.snapshot()).filter(|changes| changes.len() > 1)?;
         let mut builder = BatchBuilder::default();
-        builder.push(&Envelope::default(), &postcard::to_stdvec(&changes).expect("a vector takes any changes"));
+        builder.push(&Envelope::default(), &postcard::to_vec(&changes).expect("a vector takes any changes"));
         builder.finish()
     }
 

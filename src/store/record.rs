@@ -60,7 +60,7 @@ fn crc(secret: u32, at: Position, parts: [&[u8]; 2]) -> u32 {
 pub fn encode(secret: u32, at: Position, entry: &Entry<'_>, payload: &[u8], out: &mut Vec<u8>) -> Place {
     let start = out.len();
     out.extend_from_slice(&[0; FRAME_BYTES]);
-    postcard::to_io(entry, &mut *out).expect("a vector takes any entry");
+    postcard::to_extend(entry, out).expect("a vector takes any entry");
     let len = (out.len() - start + payload.len()) as u32;
     out[start + 4..start + 8].copy_from_slice(&len.to_le_bytes());
     let crc = crc(secret, at, [&out[start + 4..], payload]);

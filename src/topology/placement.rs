@@ -251,7 +251,7 @@ impl Scribe<'_> {
     }
 
     fn adopt(&mut self, snapshot: &[Change]) {
-        let fingerprint = |change: &Change| postcard::to_stdvec(change).expect("a vector takes any change");
+        let fingerprint = |change: &Change| postcard::to_vec(change).expect("a vector takes any change");
         let (ours, theirs) = (self.topology.snapshot(), snapshot.iter().map(fingerprint).collect::<BTreeSet<_>>());
         let kept_keys: BTreeSet<_> = snapshot.iter().filter_map(Change::key).collect();
         let kept_homes: BTreeSet<_> =

@@ -86,7 +86,7 @@ impl End {
         Ok(Self {
             uris: uris.collect::<Result<_, _>>()?,
             queue: name("queue")?.filter(|name| !name.is_empty()),
-            queue_arguments: Some(table(fields, &field("queue-args"))?).filter(|_| !is_predeclared),
+            queue_arguments: (!is_predeclared).then_some(table(fields, &field("queue-args"))?),
             exchange: name("exchange")?,
             key: name("exchange-key")?,
         })

@@ -38,7 +38,7 @@ impl Guests {
 
 impl Guest {
     /// The commands that one from the session comes to.
-    fn admit(&mut self, queue: QueueId, command: Command) -> smallvec::SmallVec<[Command; 1]> {
+    fn admit(&mut self, queue: QueueId, command: Command) -> smallvec::SmallVec<Command, 1> {
         match &command {
             Command::Consume(it) => drop(self.consumers.insert(it.consumer, queue)),
             Command::Cancel { consumer, .. } => drop(self.consumers.remove(consumer)),

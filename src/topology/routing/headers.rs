@@ -114,8 +114,7 @@ impl HeaderIndex {
 
     pub(super) fn matches(&self, headers: Table<'_>, found: impl FnMut(&Target)) {
         let hashes = headers.iter().flat_map(|(name, value)| [self.hash(name, value), self.hash(name, Value::Void)]);
-        let mut hit: smallvec::SmallVec<[u64; 8]> =
-            hashes.filter(|hash| self.by_condition.contains_key(hash)).collect();
+        let mut hit: smallvec::SmallVec<u64, 8> = hashes.filter(|hash| self.by_condition.contains_key(hash)).collect();
         // A header that is repeated must not have its rules tried again.
         hit.sort_unstable();
         hit.dedup();

@@ -18,7 +18,7 @@ pub enum Target {
 /// A target stays until it has been removed as often as it was inserted.
 #[derive(Clone, Default)]
 pub struct Targets {
-    listed: SmallVec<[Target; 1]>,
+    listed: SmallVec<Target, 1>,
     #[expect(clippy::box_collection, reason = "nearly all have none, and there may be millions")]
     others: Option<Box<BTreeMap<Target, u32>>>,
 }

@@ -13,7 +13,7 @@ const ROOT: NodeId = 0;
 
 #[derive(Clone, Default)]
 struct Node {
-    word: SmallVec<[u8; 16]>,
+    word: SmallVec<u8, 16>,
     parent: NodeId,
     /// How many children have a literal word.
     literals: u32,
