@@ -190,6 +190,7 @@ fn write_histograms(page: &mut Page, stats: &Stats) {
         ("sync_duration", "How long syncs of the log took", &stats.sync_us, 5..=23, 1e6),
         ("confirm_duration", "From reading a publish to confirming it", &stats.confirm_us, 3..=23, 1e6),
         ("time_in_queue", "From entering a queue to delivery", &stats.queued_ms, 0..=26, 1e3),
+        ("release_lateness", "From the end of a delay or a retry's wait to the release", &stats.late_ms, 0..=16, 1e3),
     ] {
         page.histogram(&format!("leveret_{name}_seconds"), help, histogram, powers.map(|power| 1 << power), per_second);
     }

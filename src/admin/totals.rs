@@ -27,6 +27,7 @@ impl Totals {
             totals.stats.sync_us += &stats.sync_us;
             totals.stats.confirm_us += &stats.confirm_us;
             totals.stats.queued_ms += &stats.queued_ms;
+            totals.stats.late_ms += &stats.late_ms;
         }
         totals
     }

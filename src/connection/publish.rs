@@ -94,7 +94,7 @@ impl Channel {
         let (queues, traits, bytes) =
             (&desk.routes.queues, Traits::of(&properties), envelope.encoded_bytes() + body.len());
         if let Some(transaction) = &mut self.transaction {
-            transaction.count(bytes)?;
+            transaction.count(bytes, &properties)?;
         }
         let number = self.confirms.as_mut().map(|confirms| confirms.next_number());
         self.uncounted += 1;

@@ -9,9 +9,9 @@ use super::output::Kind;
 use super::{Connection, Cx};
 use crate::base::limits::TRANSACTION_BYTES_MAX;
 use crate::base::{CoreId, CoreSet, QueueId};
-use crate::mail::{Mail, Outcome, Publish, Receipt, Reply, Sender, Verdict};
-use crate::message::Batch;
-use crate::wire::{Code, Error, Method};
+use crate::mail::{Command, Mail, Outcome, Publish, Receipt, Reply, Sender, Verdict};
+use crate::message::{Batch, DEDUPLICATION};
+use crate::wire::{Code, Error, Method, Properties};
 
 #[derive(Default)]
 pub struct Transaction {
@@ -19,14 +19,17 @@ pub struct Transaction {
     pub returns: Vec<Batch>,
     pub settled: Vec<(Range<u64>, Outcome)>,
     bytes: usize,
+    /// Whether a publish has a deduplication key.
+    has_keys: bool,
     /// During a commit: how many cores have not answered, and whether any refused something.
     open: usize,
     refused: bool,
 }
 
 impl Transaction {
-    pub fn count(&mut self, bytes: usize) -> Result<(), Error> {
+    pub fn count(&mut self, bytes: usize, properties: &Properties<'_>) -> Result<(), Error> {
         self.bytes += bytes;
+        self.has_keys |= properties.headers.is_some_and(|headers| headers.get(DEDUPLICATION).is_some());
         if self.bytes > TRANSACTION_BYTES_MAX {
             return Err(Code::PreconditionFailed
                 .because(format_args!("a transaction may publish {TRANSACTION_BYTES_MAX} bytes")));
@@ -56,7 +59,15 @@ impl Channel {
                     .returns
                     .drain(..)
                     .for_each(|batch| cx.link.output.messages(self.id.number, Kind::Returned, batch));
-                (transaction.open, transaction.bytes) = (transaction.publishes.len(), 0);
+                // A publish must not count as the duplicate of a message that the commit goes on to remove.
+                let leaving =
+                    transaction.settled.iter().filter(|(_, it)| matches!(it, Outcome::Acked | Outcome::Rejected));
+                for (tags, _) in leaving.filter(|_| transaction.has_keys) {
+                    for (queue, span) in self.unacked.spans(tags.clone()) {
+                        cx.desk.outbox.command(queue, Command::Release(span));
+                    }
+                }
+                (transaction.open, transaction.bytes, transaction.has_keys) = (transaction.publishes.len(), 0, false);
                 for (core, mut publishes) in std::mem::take(&mut transaction.publishes) {
                     // A time to live and a delay run from the commit.
                     for publish in publishes.iter_mut().filter(|it| it.batch.first().time() != cx.desk.now) {

@@ -18,6 +18,14 @@ struct Held {
     timeout_ms: u64,
 }
 
+impl Held {
+    /// Its messages among those with these tags.
+    fn span(&self, tags: &Range<u64>) -> Span {
+        let start = tags.start.max(self.tags.start);
+        Span::new(self.lane, self.first + start - self.tags.start, tags.end.min(self.tags.end) - start)
+    }
+}
+
 #[derive(Default)]
 pub struct Unacked {
     last_tag: u64,
@@ -55,13 +63,24 @@ impl Unacked {
         self.held.push_back(Held { tags, live: batch.count, queue, lane, first, consumer, delivered: now, timeout_ms });
     }
 
+    /// Where the entry with this tag is.
+    fn place_of(&self, tag: u64) -> usize {
+        let is_first = self.held.front().is_some_and(|held| held.tags.end > tag);
+        if is_first { 0 } else { self.held.partition_point(|held| held.tags.end <= tag) }
+    }
+
+    /// What tags stand for that are not released.
+    pub fn spans(&self, tags: Range<u64>) -> impl Iterator<Item = (QueueId, Span)> {
+        let from = self.held.range(self.place_of(tags.start)..);
+        from.map_while(move |held| (held.tags.start < tags.end).then(|| (held.queue, held.span(&tags))))
+    }
+
     /// Lets go of tags that have been taken out of `open`, and says what they stood for.
     pub fn release(&mut self, mut tags: Range<u64>, mut each: impl FnMut(QueueId, Span, Option<u32>)) {
-        let is_first = self.held.front().is_some_and(|held| held.tags.end > tags.start);
-        let at = if is_first { 0 } else { self.held.partition_point(|held| held.tags.end <= tags.start) };
-        for held in self.held.range_mut(at..) {
-            let count = tags.end.min(held.tags.end) - tags.start;
-            each(held.queue, Span::new(held.lane, held.first + tags.start - held.tags.start, count), held.consumer);
+        for held in self.held.range_mut(self.place_of(tags.start)..) {
+            let span = held.span(&tags);
+            let count = span.count();
+            each(held.queue, span, held.consumer);
             held.live -= count as u32;
             self.hollow += usize::from(held.live == 0);
             self.consumed -= held.consumer.map_or(0, |_| count);

@@ -209,6 +209,8 @@ pub enum Command {
     Verdict(Verdict),
     /// The sequencer could not remove the queue.
     Spared,
+    /// A transaction is about to settle these for good, right after its publishes.
+    Release(Span),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -301,7 +303,7 @@ impl Command {
             | Self::Credit { consumer, .. }
             | Self::Gate { consumer, .. }
             | Self::Permit { consumer, .. } => Some(&mut consumer.channel),
-            Self::Settle { .. } | Self::Verdict(_) | Self::Spared => None,
+            Self::Settle { .. } | Self::Release(_) | Self::Verdict(_) | Self::Spared => None,
         }
     }
 

@@ -63,6 +63,17 @@ impl Batch {
         Some(rest)
     }
 
+    /// A batch of these of its messages, if there are any. All of them share its bytes.
+    pub fn select(&self, messages: &[Message<'_>]) -> Option<Self> {
+        if messages.len() == self.count as usize {
+            return Some(self.clone());
+        }
+        let body_bytes = messages.iter().map(|message| message.body().len() as u32).sum();
+        let mut bytes = Vec::with_capacity(messages.iter().map(|message| message.as_bytes().len()).sum());
+        messages.iter().for_each(|message| bytes.extend_from_slice(message.as_bytes()));
+        (!messages.is_empty()).then(|| Self { bytes: bytes.into(), count: messages.len() as u32, body_bytes })
+    }
+
     pub fn first(&self) -> Message<'_> {
         Message::first_of(&self.bytes)
     }

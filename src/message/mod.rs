@@ -11,4 +11,4 @@ pub use batch::{Batch, BatchBuilder};
 pub use editor::Editor;
 pub use envelope::{Envelope, Message};
 pub use keys::{BCC, CC, DEDUPLICATION, Keys, routing_keys};
-pub use traits::{Traits, expiration_ms};
+pub use traits::{Moved, Traits, expiration_ms};

@@ -11,15 +11,31 @@ pub struct Traits {
     pub persistent: bool,
     /// The messages have an `expiration`.
     pub expiring: bool,
-    /// They were addressed to the queue that their target replaces. They go first, and none is refused or dropped.
-    pub moved: bool,
+    /// They come from the queue that their target replaces. They go first, and no limit refuses them.
+    pub moved: Option<Moved>,
+}
+
+/// What a batch was to the queue that passes it to its heir.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Moved {
+    /// A note whose body is the offset of the first message.
+    Start,
+    /// The notes of its deduplication keys.
+    Keys,
+    /// Messages that it refused, and had yet to dead-letter.
+    Refused,
+    /// Messages that may have reached a consumer.
+    Delivered,
+    Waiting,
+    /// Messages that came when it had begun to leave. Nobody has looked whether they are duplicates.
+    Late,
 }
 
 impl Traits {
     #[inline]
     pub fn of(properties: &Properties<'_>) -> Self {
         let persistent = properties.delivery_mode == Some(Properties::PERSISTENT);
-        Self { persistent, expiring: properties.expiration.is_some(), moved: false }
+        Self { persistent, expiring: properties.expiration.is_some(), moved: None }
     }
 }
 

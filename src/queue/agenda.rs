@@ -35,14 +35,14 @@ impl Agenda {
         self.spans += 1;
     }
 
-    pub fn pop(&mut self, until: Time) -> Option<Span> {
+    pub fn pop(&mut self, until: Time) -> Option<(Time, Span)> {
         let mut first = self.by_time.first_entry().filter(|first| *first.key() <= until)?;
-        let entry = first.get_mut().pop()?;
+        let (due, entry) = (*first.key(), first.get_mut().pop()?);
         if first.get().is_empty() {
             first.remove();
         }
         self.spans -= 1;
-        Some(span_of(entry))
+        Some((due, span_of(entry)))
     }
 
     pub fn into_spans(self) -> impl Iterator<Item = Span> {

@@ -19,6 +19,7 @@ impl Queue {
         }
         match command {
             Command::Settle { span, outcome, consumer } => self.settle(span, outcome, consumer, cx),
+            Command::Release(span) => self.release_keys(&span),
             Command::Credit { consumer, bytes } => {
                 self.consumers.update(consumer, |it| it.credit_bytes += bytes as i64)
             }
@@ -158,7 +159,8 @@ impl Queue {
         Time::NEVER
     }
 
-    /// Before a clean stop. With groups only the marks tell what was delivered, so if they may not, everything was.
+    /// Before a clean stop or a move. With groups only the marks tell what was delivered, so if they may not,
+    /// everything was.
     pub fn stop(&self, cx: &mut Context) {
         let is_in_doubt = self.unacked > 0 || !self.forwarder.is_empty() || self.marks.is_out_of_date_on_disk();
         if let Some(lane) = self.lines.lane(0).filter(|_| self.groups.is_some() && is_in_doubt) {

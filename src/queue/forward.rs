@@ -11,7 +11,7 @@ use crate::base::limits::MIB;
 use crate::base::{QueueId, RangeSet, Time};
 use crate::mail::{Mail, Outbox, Publish, Receipt, Sender, Span, Verdict};
 use crate::message::death::Reason;
-use crate::message::{Batch, BatchBuilder, Traits};
+use crate::message::{Batch, BatchBuilder, Moved, Traits};
 
 const WINDOW_BYTES: usize = 4 * MIB;
 /// Past this many waiting spans, nothing more comes due.
@@ -26,6 +26,7 @@ pub enum Cause {
     /// They go to this queue as they are, apart from the schedule's wrapper.
     Moved {
         heir: QueueId,
+        part: Moved,
         is_wrapped: bool,
     },
 }
@@ -106,6 +107,12 @@ impl Forwarder {
 }
 
 impl Queue {
+    /// Passes on those that are live.
+    pub(super) fn forward_all(&mut self, Span { lane, seqs }: Span, cause: Cause, cx: &mut Context) {
+        let id = self.lanes.open(lane, &mut cx.store);
+        cx.store.live(id).within(seqs).for_each(|seqs| self.forwarder.push(Span { lane, seqs }, cause));
+    }
+
     #[inline]
     pub(super) fn forward(&mut self, cx: &mut Context) -> Step {
         while let Some((_, share)) = self.forwarder.refused.pop_front_if(|(at, _)| *at <= cx.desk.now) {

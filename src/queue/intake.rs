@@ -4,12 +4,12 @@
 use std::ops::Range;
 
 use super::forward::Cause;
-use super::keys::{Key, NO_KEY, key_of};
+use super::keys::{Key, NO_KEY, Note, key_of};
 use super::schedule::{Pending, Waiting};
 use super::{Context, Queue, REFUSED_LANE, Role};
 use crate::mail::Span;
 use crate::message::death::{self, Reason};
-use crate::message::{Batch, BatchBuilder, Traits};
+use crate::message::{Batch, BatchBuilder, Message, Moved, Traits};
 use crate::stats::Flow;
 use crate::store::{Full, LaneId};
 use crate::topology::{Overflow, QueueType, delay_ms};
@@ -30,8 +30,8 @@ pub fn room_for(batch: &Batch) -> usize {
 
 /// The messages that a sift has accepted and not stored yet.
 #[derive(Default)]
-struct Accepted {
-    lines: Vec<(BatchBuilder, Vec<Key>)>,
+struct Accepted<'a> {
+    lines: Vec<(Vec<Message<'a>>, Vec<Key>)>,
     count: u64,
     body_bytes: u64,
 }
@@ -61,12 +61,13 @@ impl Queue {
     /// Whether so many more messages are too many, and must be refused.
     #[inline]
     fn refuses(&self, count: u64, body_bytes: u64, traits: Traits) -> bool {
-        self.refuses_when_full() && !traits.moved && self.would_overflow(count, body_bytes)
+        self.refuses_when_full() && traits.moved.is_none() && self.would_overflow(count, body_bytes)
     }
 
     #[inline]
     pub fn intake(&mut self, batch: &Batch, traits: Traits) -> Intake {
-        if self.refuses(batch.count.into(), batch.body_bytes.into(), traits) || self.sifts(batch) {
+        let is_inherited = traits.moved.is_some() && self.role == Role::Queue;
+        if is_inherited || self.refuses(batch.count.into(), batch.body_bytes.into(), traits) || self.sifts(batch) {
             return Intake::Sifted;
         }
         Intake::Whole { lane: self.lines.line(0).lane, persistent: traits.persistent || self.keeps_all() }
@@ -103,19 +104,21 @@ impl Queue {
         let logged = self.logs(traits);
         let mut sift = |cx: &mut Context| match self.role {
             Role::Holder => self.delay(batch, traits, cx),
-            Role::Queue | Role::Leaving(_) => self.sort(batch, traits, refused, cx),
+            Role::Queue | Role::Leaving(_) => {
+                self.inherit(batch, traits, cx).unwrap_or_else(|| self.sort(batch, traits, refused, cx))
+            }
         };
         if logged { cx.atomically(room_for(batch), sift) } else { sift(cx) }.map(|()| logged)
     }
 
     fn delay(&mut self, batch: &Batch, traits: Traits, cx: &mut Context) -> Result<(), Full> {
         let (mut pending, mut last) = (Pending::for_batch(batch), (None, 0));
-        for (number, message) in (self.schedule.next_tickets()..).zip(batch.iter()) {
+        for message in batch.iter() {
             let properties = message.properties();
             if properties.headers != last.0 {
                 last = (properties.headers, delay_ms(&properties).unwrap_or(0) as u64);
             }
-            let due = message.time().after_whole_ms(last.1);
+            let (due, number) = (message.time().after_whole_ms(last.1), self.schedule.next_ticket(cx.desk.now));
             pending.push(message, Waiting { due, number }, traits.persistent, cx.desk.now);
         }
         self.schedule.store(pending, self.lanes, cx).map(drop)
@@ -131,18 +134,20 @@ impl Queue {
         let (mut accepted, mut turned_away) = (Accepted::default(), BatchBuilder::default());
         if self.lines.levels() == 1 {
             let keys = Vec::with_capacity(self.keys.as_ref().map_or(0, |_| batch.count as usize));
-            accepted.lines.push((BatchBuilder::with_capacity(batch.bytes.len()), keys));
+            accepted.lines.push((Vec::with_capacity(batch.count as usize), keys));
         }
+        let is_new = matches!(traits.moved, None | Some(Moved::Late));
+        let reads_keys = self.keys.as_ref().is_some_and(|keys| is_new || !keys.are_timed());
         let dead_letters =
             self.options.overflow == Some(Overflow::RejectPublishDlx) && self.options.dead_letter_exchange.is_some();
         for (place, message) in (0..).zip(batch.iter()) {
             let (properties, body_bytes) = (message.properties(), message.body().len() as u64);
-            let key = if self.keys.is_some() { key_of(&properties) } else { NO_KEY };
-            if !traits.moved && self.is_duplicate(&key, &properties, cx) {
+            let key = if reads_keys { key_of(&properties) } else { NO_KEY };
+            if is_new && self.is_duplicate(&key, &properties, cx) {
                 continue;
             }
             if self.refuses(accepted.count + 1, accepted.body_bytes + body_bytes, traits) {
-                self.store_accepted(std::mem::take(&mut accepted), traits, cx)?;
+                self.store_accepted(std::mem::take(&mut accepted), batch, traits, cx)?;
                 let _ = self.deliver(true, cx);
                 if self.would_overflow(1, body_bytes) {
                     match refused.last_mut() {
@@ -155,20 +160,24 @@ impl Queue {
             }
             let number = self.line_for(&properties, cx);
             accepted.lines.resize_with(accepted.lines.len().max(usize::from(number) + 1), Default::default);
-            let (builder, listed) = &mut accepted.lines[usize::from(number)];
+            let (messages, listed) = &mut accepted.lines[usize::from(number)];
             if let Some(keys) = &mut self.keys {
-                let seq = cx.store.next(self.lines.line(number).lane) + u64::from(builder.count());
+                let seq = cx.store.next(self.lines.line(number).lane) + messages.len() as u64;
                 keys.learn(key, number, seq, cx.desk.now);
                 listed.push(key);
             }
-            builder.push_encoded(message);
+            messages.push(message);
             (accepted.count, accepted.body_bytes) = (accepted.count + 1, accepted.body_bytes + body_bytes);
         }
-        self.store_accepted(accepted, traits, cx)?;
-        let Some(dead) = turned_away.finish() else { return Ok(()) };
+        self.store_accepted(accepted, batch, traits, cx)?;
+        turned_away.finish().map_or(Ok(()), |dead| self.turn_away(&dead, traits, cx))
+    }
+
+    /// Dead-letters messages that there is no room for.
+    pub(super) fn turn_away(&mut self, batch: &Batch, traits: Traits, cx: &mut Context) -> Result<(), Full> {
         let lane = self.lanes.open(REFUSED_LANE, &mut cx.store);
-        let span = Span::new(REFUSED_LANE, cx.store.next(lane), dead.count.into());
-        cx.store.append(&[lane], &dead, traits.persistent)?;
+        let span = Span::new(REFUSED_LANE, cx.store.next(lane), batch.count.into());
+        cx.store.append(&[lane], batch, traits.persistent)?;
         self.forwarder.push(span, Cause::Dead(Reason::MaxLength));
         Ok(())
     }
@@ -185,20 +194,26 @@ impl Queue {
             && !properties.headers.is_some_and(died_here)
     }
 
-    fn store_accepted(&mut self, accepted: Accepted, traits: Traits, cx: &mut Context) -> Result<(), Full> {
+    fn store_accepted(
+        &mut self,
+        accepted: Accepted<'_>,
+        whole: &Batch,
+        traits: Traits,
+        cx: &mut Context,
+    ) -> Result<(), Full> {
         let was_empty = self.lines.count() == 0;
         self.flow.add(Flow::Publish, accepted.count, cx.desk.now);
-        for (number, (mut builder, listed)) in (0..).zip(accepted.lines) {
-            let Some(batch) = builder.finish() else { continue };
-            cx.store.append(&[self.lines.line(number).lane], &batch, traits.persistent)?;
+        for (number, (messages, listed)) in (0..).zip(accepted.lines) {
+            let (Some(batch), lane) = (whole.select(&messages), self.lines.line(number).lane) else { continue };
+            cx.store.append(&[lane], &batch, traits.persistent)?;
             self.lines.push(number, &batch, traits, &cx.store);
+            let span = Span::new(number, self.lines.last_batch, batch.count.into());
+            if traits.moved == Some(Moved::Delivered) {
+                cx.store.mark_delivered(lane, span.seqs.end);
+                self.doubt(&span);
+            }
             if let Some(keys) = &self.keys {
-                keys.store(
-                    Span::new(number, self.lines.last_batch, batch.count.into()),
-                    &listed,
-                    traits.persistent,
-                    cx,
-                )?;
+                keys.store(&Note { time: cx.desk.now, span, keys: &listed }, traits.persistent, cx)?;
             }
         }
         self.offer_arrivals(was_empty && (traits.expiring || self.options.message_ttl_ms.is_some()), cx);

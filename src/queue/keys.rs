@@ -1,6 +1,7 @@
 //! Deduplication: the keys that a queue knows. Each stored batch has a note of its keys, in a lane of their own, and a
 //! table in scratch memory finds them. So both are paged.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use hashbrown::HashMap;
@@ -10,7 +11,7 @@ use sha2::{Digest, Sha256};
 use super::context::{Cold, Lanes};
 use super::lines::Lines;
 use super::{Context, KEYS_LANE, Step};
-use crate::base::{Hasher, LaneNumber, Seq, Time};
+use crate::base::{Hasher, LaneNumber, RangeSet, Seq, Time};
 use crate::mail::Span;
 use crate::message::{Batch, DEDUPLICATION, Envelope, Message};
 use crate::store::{Full, LaneId, Scratch};
@@ -19,6 +20,8 @@ use crate::wire::Properties;
 
 /// How many notes and keys a turn may look at, besides those that make up for new ones.
 const TURN_ITEMS: usize = 4096;
+/// The line of a note whose messages were in another queue.
+const NO_LINE: LaneNumber = LaneNumber::MAX;
 
 /// The start of the SHA-256 of the header's value, so that nobody can make one value pass for another.
 pub type Key = [u8; 16];
@@ -31,10 +34,10 @@ pub fn key_of(properties: &Properties<'_>) -> Key {
 }
 
 /// On disk, the line and the first sequence stand in place of the properties, and the keys are the body.
-struct Note<'a> {
-    time: Time,
-    span: Span,
-    keys: &'a [Key],
+pub struct Note<'a> {
+    pub time: Time,
+    pub span: Span,
+    pub keys: &'a [Key],
 }
 
 impl<'a> Note<'a> {
@@ -51,6 +54,8 @@ pub struct Keys {
     size_max: usize,
     /// With a time to live, when each key ends. Without, where its message is. Either may be past.
     known: HashMap<Key, u64, Hasher, Scratch>,
+    /// Messages that the store still has, but whose way out is decided.
+    departing: BTreeMap<LaneNumber, RangeSet>,
     /// A note, and how many of its keys are forgotten.
     trimmed: (Seq, usize),
     /// How many notes there may be before those behind a long-lived one are looked at, and those still to look at.
@@ -68,16 +73,13 @@ impl Keys {
             ttl_ms: options.cache_ttl_ms,
             size_max: options.cache_size.map_or(usize::MAX, |size| size as usize),
             known: HashMap::with_hasher_in(cx.desk.hasher.clone(), cx.store.scratch()),
+            departing: BTreeMap::new(),
             trimmed: (0, 0),
             sweep_at: 0,
             unswept: 0..0,
             allowance: 0,
         };
-        cx.scan(lane, 0..Seq::MAX, |_, batch| {
-            for Note { time, span, keys: listed } in batch.iter().map(Note::of) {
-                span.seqs.zip(listed).for_each(|(seq, key)| keys.learn(*key, span.lane, seq, time));
-            }
-        });
+        cx.scan(lane, 0..Seq::MAX, |_, batch| batch.iter().for_each(|note| keys.learn_all(&Note::of(note))));
         keys
     }
 
@@ -87,12 +89,51 @@ impl Keys {
 
     /// A message that is about to be appended counts as in the queue.
     pub fn knows(&self, key: &Key, lines: &Lines, cx: &Context) -> bool {
-        self.known.get(key).is_some_and(|&value| match (self.ttl_ms, lines.lane(value as u8 as LaneNumber)) {
-            (Some(_), _) => Time(value) > cx.desk.now,
-            (None, lane) => {
-                lane.is_some_and(|lane| value >> 8 >= cx.store.next(lane) || cx.store.live(lane).contains(value >> 8))
-            }
+        let is_in_queue = |line, seq| {
+            lines.lane(line).is_some_and(|lane| seq >= cx.store.next(lane) || cx.store.live(lane).contains(seq))
+                && !self.departing.get(&line).is_some_and(|seqs| seqs.contains(seq))
+        };
+        self.known.get(key).is_some_and(|&value| match self.ttl_ms {
+            Some(_) => Time(value) > cx.desk.now,
+            None => is_in_queue((value as u8).into(), value >> 8),
         })
+    }
+
+    /// Whether keys outlast their messages, and so move to an heir by themselves.
+    pub fn are_timed(&self) -> bool {
+        self.ttl_ms.is_some()
+    }
+
+    /// Frees the keys of messages that are about to leave, so that no new message is dropped in their favour.
+    pub fn release(&mut self, span: &Span) {
+        self.departing.entry(span.lane).or_default().include(span.seqs.clone());
+    }
+
+    /// The messages have left after all, or have come back.
+    #[inline]
+    pub fn end_release(&mut self, span: &Span) {
+        if let Some(seqs) = self.departing.get_mut(&span.lane) {
+            seqs.remove(span.seqs.clone());
+        }
+    }
+
+    /// Takes over the notes of a queue that this one replaces. Their places mean nothing here.
+    pub fn adopt(&mut self, notes: &Batch, cx: &mut Context) -> Result<(), Full> {
+        if !self.are_timed() {
+            return Ok(());
+        }
+        for Note { time, keys, .. } in notes.iter().map(Note::of) {
+            let note = Note { time, span: Span::new(NO_LINE, 0, keys.len() as u64), keys };
+            self.learn_all(&note);
+            self.store(&note, true, cx)?;
+        }
+        Ok(())
+    }
+
+    fn learn_all(&mut self, Note { time, span, keys }: &Note<'_>) {
+        if self.are_timed() || span.lane != NO_LINE {
+            span.seqs.clone().zip(*keys).for_each(|(seq, key)| self.learn(*key, span.lane, seq, *time));
+        }
     }
 
     /// Notes the key of the message that will have this place. [`store`](Self::store) must follow.
@@ -104,12 +145,12 @@ impl Keys {
         }
     }
 
-    pub fn store(&self, span: Span, keys: &[Key], persistent: bool, cx: &mut Context) -> Result<(), Full> {
+    pub fn store(&self, Note { time, span, keys }: &Note<'_>, persistent: bool, cx: &mut Context) -> Result<(), Full> {
         if keys.iter().all(|key| *key == NO_KEY) {
             return Ok(());
         }
         let numbers = [span.lane.into(), span.seqs.start].map(u64::to_le_bytes);
-        let envelope = Envelope { time: cx.desk.now, properties: numbers.as_flattened(), ..Envelope::default() };
+        let envelope = Envelope { time: *time, properties: numbers.as_flattened(), ..Envelope::default() };
         cx.store.append(&[self.lane], &Batch::of(&envelope, keys.as_flattened()), persistent).map(drop)
     }
 

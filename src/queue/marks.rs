@@ -71,6 +71,11 @@ impl Marks {
         self.by_end.range((lane, seq + 1)..=(lane, Seq::MAX)).next().map(|(_, mark)| *mark)
     }
 
+    /// Where the last message that has returned ends.
+    pub fn end(&self, lane: LaneNumber) -> Seq {
+        self.by_end.range((lane, 0)..=(lane, Seq::MAX)).next_back().map_or(0, |(_, mark)| mark.end)
+    }
+
     pub fn at(&self, lane: LaneNumber, seq: Seq) -> Option<Mark> {
         self.first_from(lane, seq).filter(|mark| mark.start <= seq)
     }

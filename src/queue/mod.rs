@@ -9,6 +9,7 @@ mod context;
 mod dispatch;
 mod forward;
 mod groups;
+mod heirs;
 mod intake;
 mod keys;
 mod leaving;
@@ -36,11 +37,10 @@ use self::keys::Keys;
 pub use self::leaving::nameless;
 use self::lines::Lines;
 use self::marks::Marks;
-use self::priorities::URGENT_LANE;
 use self::redrive::Flights;
 pub use self::redrive::{Redrive, Redriven, Selection};
 use self::schedule::Schedule;
-use crate::base::{ChannelId, ConsumerId, LaneNumber, QueueId, Time};
+use crate::base::{ChannelId, ConsumerId, LaneNumber, QueueId, Seq, Time};
 use crate::mail::{Command, Span};
 use crate::message::death::Reason;
 use crate::stats::{FlowMeter, QueueReport};
@@ -50,6 +50,8 @@ use crate::topology::{QueueDef, QueueOptions, QueueType};
 const REFUSED_LANE: LaneNumber = 256;
 const MARKS_LANE: LaneNumber = 257;
 const KEYS_LANE: LaneNumber = 258;
+/// Only a leaving queue has it, and never on the disk.
+const START_LANE: LaneNumber = 259;
 const FIRST_SCHEDULE_LANE: LaneNumber = 512;
 
 /// What a queue is for.
@@ -109,10 +111,7 @@ pub struct Queue {
 
 impl Queue {
     /// Opens a queue with whatever the store has of it.
-    pub fn open(def: Arc<QueueDef>, role: Role, mut options: QueueOptions, cx: &mut Context) -> Self {
-        if let Role::Leaving(_) = role {
-            options.max_priority = cx.store.filled_lanes(def.id).into_iter().filter_map(|it| it.try_into().ok()).max();
-        }
+    pub fn open(def: Arc<QueueDef>, role: Role, options: QueueOptions, cx: &mut Context) -> Self {
         let lanes = Lanes { queue: def.id, durable: def.is_stored() };
         let mut queue = Self {
             lines: Lines::open(lanes, options.max_priority.unwrap_or(0), &mut cx.store),
@@ -136,18 +135,19 @@ impl Queue {
         };
         for lane in cx.store.filled_lanes(lanes.queue) {
             match lane {
-                URGENT_LANE => queue.lines.open_up_to(lane, lanes, &mut cx.store),
-                REFUSED_LANE => {
-                    let id = lanes.open(lane, &mut cx.store);
-                    let dead = Cause::Dead(Reason::MaxLength);
-                    cx.store.live(id).iter().for_each(|seqs| queue.forwarder.push(Span { lane, seqs }, dead));
+                ..REFUSED_LANE => queue.lines.open_up_to(lane, lanes, &mut cx.store),
+                REFUSED_LANE if role == Role::Queue => {
+                    queue.forward_all(Span { lane, seqs: 0..Seq::MAX }, Cause::Dead(Reason::MaxLength), cx)
                 }
                 MARKS_LANE => queue.recover_marks(cx),
                 FIRST_SCHEDULE_LANE.. => queue.schedule.recover(lane, lanes, &mut cx.store),
                 _ => {}
             }
         }
-        queue.reconfigure(options, cx);
+        match role {
+            Role::Leaving(heir) => queue.bequeath(heir, cx),
+            Role::Queue | Role::Holder => queue.reconfigure(options, cx),
+        }
         queue
     }
 
@@ -242,6 +242,7 @@ impl Queue {
     /// Makes messages ready again, in their old places.
     fn restore(&mut self, span: Span, cx: &mut Context) {
         self.lines.restore(&span, &mut cx.store);
+        self.keys.iter_mut().for_each(|keys| keys.end_release(&span));
         if let Some(groups) = groups_in(&mut self.groups, span.lane) {
             groups.restored(span.seqs);
         }
@@ -250,9 +251,16 @@ impl Queue {
     /// Dead-letters messages that are not ready, or drops them if they have nowhere to go.
     fn kill(&mut self, span: Span, reason: Reason, cx: &mut Context) {
         match self.options.dead_letter_exchange {
-            Some(_) => self.forwarder.push(span, Cause::Dead(reason)),
+            Some(_) => {
+                self.release_keys(&span);
+                self.forwarder.push(span, Cause::Dead(reason));
+            }
             None => self.remove(span, cx),
         }
+    }
+
+    fn release_keys(&mut self, span: &Span) {
+        self.keys.iter_mut().for_each(|keys| keys.release(span));
     }
 
     /// The one way out of a queue, for messages that are not ready.
@@ -261,6 +269,7 @@ impl Queue {
         let lane = self.lines.lane(span.lane).unwrap_or_else(|| self.lanes.open(span.lane, &mut cx.store));
         cx.store.settle(lane, span.seqs.clone());
         self.marks.forget(&span);
+        self.keys.iter_mut().for_each(|keys| keys.end_release(&span));
         if let Some(groups) = groups_in(&mut self.groups, span.lane) {
             groups.removed(span.seqs, cx.store.live(lane), self.lines.ready(0));
         }

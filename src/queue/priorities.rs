@@ -8,7 +8,7 @@ use crate::message::{Batch, Message};
 use crate::topology::QueueType;
 use crate::wire::Properties;
 
-pub const URGENT_LANE: LaneNumber = 1;
+const URGENT_LANE: LaneNumber = 1;
 const URGENT_PRIORITY_MIN: u8 = 5;
 /// How many urgent messages go before a normal one.
 const URGENT_TURNS: u64 = 2;

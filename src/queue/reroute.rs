@@ -20,9 +20,10 @@ fn negated_delay(properties: &Properties<'_>) -> Option<Value<'static>> {
 impl Queue {
     /// Routes the messages of a batch into the staging area, and says how many bytes that took.
     pub(super) fn stage(&self, batch: &Batch, cause: Cause, desk: &mut Desk) -> usize {
-        if let Cause::Moved { heir, is_wrapped } = cause {
+        if let Cause::Moved { heir, part, is_wrapped } = cause {
             for message in batch.iter().map(|it| if is_wrapped { Waiting::unwrap(it).0 } else { it }) {
-                let traits = Traits { persistent: true, moved: true, ..Traits::of(&message.properties()) };
+                let expiring = Properties::has_expiration(message.wire_parts().1);
+                let traits = Traits { persistent: true, expiring, moved: Some(part) };
                 desk.staging.builder(&[heir], traits, message.as_bytes().len(), None).push_encoded(message);
             }
             return batch.bytes.len();

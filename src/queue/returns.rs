@@ -29,12 +29,17 @@ impl Queue {
                 self.count_return(span, outcome == Outcome::Failed, cx);
             }
             Outcome::Lost => {
-                if let Some(groups) = groups_in(&mut self.groups, span.lane) {
-                    groups.doubted = groups.doubted.max(span.seqs.end);
-                }
+                self.doubt(&span);
                 self.restore(span, cx);
             }
             _ => self.restore(span, cx),
+        }
+    }
+
+    /// The messages may have reached a client, with no mark to tell.
+    pub(super) fn doubt(&mut self, span: &Span) {
+        if let Some(groups) = groups_in(&mut self.groups, span.lane) {
+            groups.doubted = groups.doubted.max(span.seqs.end);
         }
     }
 
@@ -99,7 +104,7 @@ impl Queue {
         }
         let looked = self.schedule.look_ahead(self.lanes, self.keeps_all(), cx);
         while !cx.is_spent() && self.forwarder.has_room() {
-            let Some(span) = self.schedule.pop_due(cx.desk.now) else { break };
+            let Some(span) = self.schedule.pop_due(&mut cx.desk) else { break };
             match self.role {
                 Role::Holder => self.forwarder.push(span, Cause::Due),
                 _ if span.lane < FIRST_SCHEDULE_LANE => self.restore(span, cx),

@@ -10,7 +10,7 @@ use super::agenda::Agenda;
 use super::context::Lanes;
 use super::{Context, FIRST_SCHEDULE_LANE, Step};
 use crate::base::{LaneNumber, Seq, Time};
-use crate::mail::Span;
+use crate::mail::{Desk, Span};
 use crate::message::{Batch, BatchBuilder, Envelope, Message, Traits};
 use crate::store::{Full, LaneId, Store};
 
@@ -22,14 +22,14 @@ const STEPS: u64 = 16;
 const AGENDA_SPANS: usize = 1 << 16;
 /// A queue that is behind needs many more, to find what is due first. Past this, memory counts for more than order.
 const AGENDA_SPANS_MAX: usize = 1 << 20;
-/// More than a batch has messages.
-const TICKETS_A_BATCH: u64 = 1 << 16;
+/// More than a core takes messages in a millisecond.
+const TICKETS_A_MS: u64 = 1 << 16;
 
 /// What the wrapper of a message in a lane says: little-endian, in place of its properties.
 #[derive(Clone, Copy)]
 pub struct Waiting {
     pub due: Time,
-    /// For a retry, how often the message has returned. For a delay, a [ticket](Schedule::next_tickets).
+    /// For a retry, how often the message has returned. For a delay, a [ticket](Schedule::next_ticket).
     pub number: u64,
 }
 
@@ -111,10 +111,10 @@ impl Schedule {
         self.agenda.spans() >= AGENDA_SPANS
     }
 
-    /// The first ticket of a new batch. Messages that are due together leave in the order of their tickets, whichever
-    /// lanes they have been through.
-    pub fn next_tickets(&mut self) -> u64 {
-        self.tickets += TICKETS_A_BATCH;
+    /// Messages that are due together leave in the order of their tickets, whichever lanes they have been through.
+    /// Those that come in one millisecond share a place in the agenda, however many batches bring them.
+    pub fn next_ticket(&mut self, now: Time) -> u64 {
+        self.tickets = (self.tickets + 1).max(now.0 * TICKETS_A_MS);
         self.tickets
     }
 
@@ -167,9 +167,11 @@ impl Schedule {
     }
 
     /// A lane that is overdue for a look may hold earlier messages, so it holds back the later ones.
-    pub fn pop_due(&mut self, now: Time) -> Option<Span> {
-        let until = now.min(self.next_look().plus_ms(LEAD_MS - 1));
-        self.agenda.pop(until).inspect(|span| self.len -= span.count())
+    pub fn pop_due(&mut self, desk: &mut Desk) -> Option<Span> {
+        let (due, span) = self.agenda.pop(desk.now.min(self.next_look().plus_ms(LEAD_MS - 1)))?;
+        self.len -= span.count();
+        desk.stats.late_ms.add(desk.now.ms_since(due), span.count());
+        Some(span)
     }
 
     /// Moves on the messages whose wait in a lane is over. A cold lane holds up no other. A queue that is behind
@@ -215,7 +217,7 @@ impl Schedule {
             if moves {
                 moving.push(message, waiting, keeps_all || Traits::of(&message.properties()).persistent, now);
             }
-            let fate = |waiting: Waiting, moves| (waiting.due, waiting.number / TICKETS_A_BATCH, moves);
+            let fate = |waiting: Waiting, moves| (waiting.due, waiting.number / TICKETS_A_MS, moves);
             if !spans
                 .last_mut()
                 .is_some_and(|(last, first, moved)| fate(*first, *moved) == fate(waiting, moves) && last.join(&span))

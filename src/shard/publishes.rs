@@ -82,7 +82,8 @@ impl Queues {
         let mut takers = [Takers::default(), Takers::default()];
         for &id in queues {
             let Some(queue) = self.stir(id).filter(|queue| queue.successor().is_none()) else {
-                // Only a transaction gets here. Its parts must not reach the successor in two shares.
+                // A deleted queue needs nothing. One that has moved refuses: only a transaction is still addressed
+                // to it here, and its parts must not reach the successor in two shares.
                 fate.refused.extend(self.successor(id).map(|_| 0..batch.count.into()));
                 continue;
             };

@@ -20,4 +20,6 @@ pub struct Stats {
     pub sync_us: Histogram,
     pub confirm_us: Histogram,
     pub queued_ms: Histogram,
+    /// How long after their time delayed messages and retries were released.
+    pub late_ms: Histogram,
 }

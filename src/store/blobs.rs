@@ -67,6 +67,11 @@ impl Blobs {
         self.slab[id as usize].holders > 1
     }
 
+    /// The bytes of a blob that one run holds, and that the log does not have.
+    pub fn unwritten(&self, id: BlobId) -> Option<&Bytes> {
+        self.slab[id as usize].data.as_ref().filter(|_| self.extent(id).is_none() && !self.is_shared(id))
+    }
+
     /// A blob for `holders` whole runs.
     pub fn add(
         &mut self,

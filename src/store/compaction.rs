@@ -174,25 +174,29 @@ impl Store {
     /// Replaces the runs that make up `seqs` by one for each stretch of live messages. A transient message that is
     /// merged with a persistent one becomes as durable as that is.
     fn replace(&mut self, index: usize, seqs: Range<Seq>) -> Result<usize, Stall> {
-        let ends = seqs.start + 1..=seqs.end;
-        let durable = self.lanes[index].runs.range(ends.clone()).any(|(_, run)| run.durable);
-        let stretches: Vec<_> = self.lanes[index].live.within(seqs).collect();
+        let durable = self.lanes[index].runs.range(seqs.start + 1..=seqs.end).any(|(_, run)| run.durable);
+        let stretches: Vec<_> = self.lanes[index].live.within(seqs.clone()).collect();
         let batches = stretches.iter().map(|live| self.gather(index, live.clone())).collect::<Result<Vec<_>, _>>()?;
         let (key, named) = (self.lanes[index].key, usize::from(durable));
         let copies =
             stretches.iter().zip(&batches).map(|(live, batch)| self.copy(&[(key, live.start)][..named], batch));
         let extents = copies.collect::<Option<Vec<_>>>().ok_or(Stall::Full)?;
 
+        self.drop_runs(index, seqs);
         let (lane, segments) = (&mut self.lanes[index], &mut self.log.segments);
-        for (_, old) in lane.runs.extract_if(ends, |_, _| true) {
-            old.release(&mut self.blobs, segments);
-            self.runs -= 1;
-        }
         for ((live, batch), extent) in stretches.iter().zip(&batches).zip(extents) {
             lane.runs.insert(live.end, Run::of(batch, self.blobs.add(None, Some(extent), 1, segments), durable));
             self.runs += 1;
         }
         Ok(batches.iter().map(|batch| batch.bytes.len()).sum())
+    }
+
+    /// Takes out the runs that make up `seqs`, whose live messages are about to get others.
+    pub(super) fn drop_runs(&mut self, index: usize, seqs: Range<Seq>) {
+        for (_, old) in self.lanes[index].runs.extract_if(seqs.start + 1..=seqs.end, |_, _| true) {
+            old.release(&mut self.blobs, &mut self.log.segments);
+            self.runs -= 1;
+        }
     }
 
     /// Live messages of any number of runs, as one batch.

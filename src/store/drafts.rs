@@ -62,6 +62,13 @@ impl Store {
         self.edits.drain(..)
     }
 
+    /// Lets a draft that has had no message begin at this sequence.
+    pub fn start_at(&mut self, lane: LaneId, first: Seq) {
+        if self.next(lane) == 0 {
+            self.draft(lane, Step::Settle(0..first));
+        }
+    }
+
     /// Takes a step in the lane's draft.
     pub(super) fn draft(&mut self, id: LaneId, mut step: Step) {
         let Lane { key, draft: Some(draft), .. } = &mut self.lanes[id.0 as usize] else { return };
@@ -72,12 +79,11 @@ impl Store {
                 draft.batches.push_back((*first, batch.clone()));
             }
             Step::Settle(seqs) => {
-                seqs.end = seqs.end.min(draft.next);
+                draft.next = draft.next.max(seqs.end);
                 draft.live.remove(seqs.clone());
             }
             Step::Delivered(end) if *end <= draft.delivered => return,
             Step::Delivered(end) => draft.delivered = *end,
-            Step::Again(_) => unreachable!("only encoded edits have it"),
         }
         let last = self.edits.last_mut().filter(|last| (last.queue, last.lane) == (key.queue, key.number));
         match (last.map(|last| &mut last.step), step) {
@@ -107,7 +113,6 @@ impl Store {
                     self.skip_to(id, seqs.end);
                 }
                 Step::Delivered(end) => lane.delivered = lane.delivered.max(*end),
-                Step::Again(_) => unreachable!("only encoded edits have it"),
             }
         }
         whole.map(|batch| self.append_firmly(&takers, batch, true)).transpose()?;

@@ -7,21 +7,29 @@ use serde::{Deserialize, Serialize};
 use crate::base::{LaneNumber, QueueId, Seq};
 use crate::message::Batch;
 
-/// Applying one again, or after later ones, changes nothing. Its encoding is part of the format on disk.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Applying one again, or after later ones, changes nothing.
+#[derive(Clone, Debug)]
 pub struct Edit {
     pub queue: QueueId,
     pub lane: LaneNumber,
     pub step: Step,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum Step {
     Append(Seq, Batch),
     /// It may reach past the lane's end, which then moves.
     Settle(Range<Seq>),
     Delivered(Seq),
-    /// An append of the same batch as in the edit before. Only encoded edits have it.
+}
+
+/// A step as the format on disk has it.
+#[derive(Serialize, Deserialize)]
+enum Encoded {
+    Append(Seq, Batch),
+    Settle(Range<Seq>),
+    Delivered(Seq),
+    /// An append of the same batch as in the edit before.
     Again(Seq),
 }
 
@@ -35,22 +43,33 @@ impl Edit {
 
     /// A batch is written once, however many queues get it.
     pub fn encode_all(mut edits: Vec<Self>) -> Vec<u8> {
-        for at in (1..edits.len()).rev() {
-            if let (true, Step::Append(first, _)) = (edits[at - 1].shares_batch(&edits[at]), &edits[at].step) {
-                edits[at].step = Step::Again(*first);
-            }
-        }
-        postcard::to_vec(&edits).expect("a vector takes any edits")
+        // The notes that go with a batch must not come between its appends.
+        edits.sort_by_key(|edit| edit.lane);
+        let encode = |(at, edit): (usize, &Self)| {
+            let step = match edit.step.clone() {
+                Step::Append(first, _) if at > 0 && edits[at - 1].shares_batch(edit) => Encoded::Again(first),
+                Step::Append(first, batch) => Encoded::Append(first, batch),
+                Step::Settle(seqs) => Encoded::Settle(seqs),
+                Step::Delivered(end) => Encoded::Delivered(end),
+            };
+            (edit.queue, edit.lane, step)
+        };
+        postcard::to_vec(&Vec::from_iter(edits.iter().enumerate().map(encode))).expect("a vector takes any edits")
     }
 
     pub fn decode_all(encoded: &[u8]) -> Vec<Self> {
-        let mut edits: Vec<Self> = postcard::from_bytes(encoded).expect("a leader of this version wrote the edits");
-        for at in 1..edits.len() {
-            if let (Step::Append(_, batch), Step::Again(first)) = (&edits[at - 1].step, &edits[at].step) {
-                edits[at].step = Step::Append(*first, batch.clone());
-            }
-        }
-        edits
+        let mut last = None;
+        let decode = |(queue, lane, step)| {
+            let step = match step {
+                Encoded::Append(first, batch) => Step::Append(first, last.insert(batch).clone()),
+                Encoded::Again(first) => Step::Append(first, last.clone()?),
+                Encoded::Settle(seqs) => Step::Settle(seqs),
+                Encoded::Delivered(end) => Step::Delivered(end),
+            };
+            Some(Self { queue, lane, step })
+        };
+        let edits = postcard::from_bytes::<Vec<_>>(encoded).ok().and_then(|all| all.into_iter().map(decode).collect());
+        edits.expect("a leader of this version wrote the edits")
     }
 }
 
@@ -65,10 +84,12 @@ mod tests {
         let append =
             |(id, batch): (u64, &Batch)| Edit { queue: QueueId(id), lane: 0, step: Step::Append(id, batch.clone()) };
         let edits: Vec<_> = (1..).zip([&one, &one, &one, &other, &other]).map(append).collect();
-        let encoded = Edit::encode_all(edits.clone());
+        let notes: Vec<_> =
+            (1..6).map(|id| Edit { queue: QueueId(id), lane: 258, step: Step::Settle(0..id) }).collect();
+        let encoded = Edit::encode_all(edits.iter().zip(&notes).flat_map(<[_; 2]>::from).cloned().collect());
         assert!(encoded.len() < 3 * one.bytes.len());
         let decoded = Edit::decode_all(&encoded);
-        assert_eq!(format!("{decoded:?}"), format!("{edits:?}"));
-        assert_eq!(Vec::from_iter(decoded.chunk_by(Edit::shares_batch).map(<[_]>::len)), [3, 2]);
+        assert_eq!(format!("{decoded:?}"), format!("{:?}", [edits, notes].concat()));
+        assert_eq!(Vec::from_iter(decoded[..5].chunk_by(Edit::shares_batch).map(<[_]>::len)), [3, 2]);
     }
 }

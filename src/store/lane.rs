@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::blobs::{BlobId, Blobs};
+use super::crumbs::Crumbs;
 use super::drafts::Draft;
 use super::log::Log;
 use super::record::LaneKey;
@@ -74,13 +75,14 @@ pub struct Lane {
     /// By the sequence that follows each.
     pub runs: BTreeMap<Seq, Run>,
     pub draft: Option<Box<Draft>>,
+    pub crumbs: Crumbs,
     cursor: Cursor,
 }
 
 impl Lane {
     pub fn new(key: LaneKey, durable: bool) -> Self {
-        let (live, runs, cursor) = Default::default();
-        Self { key, durable, next: 0, delivered: 0, live, runs, draft: None, cursor }
+        let (live, runs, crumbs, cursor) = Default::default();
+        Self { key, durable, next: 0, delivered: 0, live, runs, draft: None, crumbs, cursor }
     }
 
     pub fn push(&mut self, run: Run) {

@@ -7,6 +7,7 @@ mod blobs;
 mod checkpoint;
 mod commit;
 mod compaction;
+mod crumbs;
 mod disk;
 mod drafts;
 mod edits;
@@ -175,16 +176,14 @@ impl Store {
             return Ok(false);
         }
         let blob = self.blobs.add(Some(batch.bytes.clone()), extent, lanes.len() as u32, &mut self.log.segments);
-        // Behind so much, it would be paged out before its turn comes.
-        let is_deep = |id: &LaneId| self.lane(*id).estimated_bytes(batch) > 2 * self.tuning.resident_bytes as u64;
-        if extent.is_none() && lanes.iter().all(is_deep) {
-            self.blobs.pass_through(blob);
-        }
         for id in lanes {
             let lane = &mut self.lanes[id.0 as usize];
             lane.push(Run::of(batch, blob, persistent && lane.durable));
         }
         self.runs += lanes.len();
+        if extent.is_none() {
+            self.keep_in_memory(lanes, batch, blob);
+        }
         self.upkeep.active = true;
         Ok(extent.is_some())
     }
@@ -224,7 +223,7 @@ impl Store {
     #[inline]
     pub fn settle(&mut self, lane: LaneId, seqs: Range<Seq>) {
         if self.lane(lane).draft.is_some() {
-            self.draft(lane, Step::Settle(seqs))
+            self.draft(lane, Step::Settle(seqs.start..seqs.end.min(self.next(lane))))
         } else {
             self.settle_firmly(lane, seqs)
         }

@@ -18,6 +18,8 @@ pub struct Tuning {
     pub idle_slack_bytes: usize,
     /// The message bytes that a core keeps in memory.
     pub resident_bytes: usize,
+    /// Small transient batches of a lane are joined into ones of about this size.
+    pub joined_bytes: usize,
     /// Past this many index entries, neighbouring ones are merged.
     pub runs: usize,
 }
@@ -33,6 +35,7 @@ impl Tuning {
             slack_bytes: 64 * MIB,
             idle_slack_bytes: 2 * MIB,
             resident_bytes: (24 * MIB / cores).max(12 * MIB),
+            joined_bytes: 64 * KIB,
             runs: (65_536 / cores).max(16_384),
         }
     }

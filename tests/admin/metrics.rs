@@ -4,6 +4,7 @@ use serde_json::json;
 
 use crate::amqp::Amqp;
 use crate::http::Http;
+use crate::support::eventually;
 use crate::{assert_contains, managed};
 
 /// What RabbitMQ's Grafana overview reads, besides the counters that the test checks by value.
@@ -53,4 +54,20 @@ fn a_scrape_counts_what_has_happened() {
         r#"rabbitmq_detailed_queue_consumers{vhost="/",queue="q"} 1"#,
     );
     assert!(!scrape("/metrics/detailed?vhost=other").contains("queue=\""));
+}
+
+#[test]
+fn a_released_delay_counts_toward_the_lateness() {
+    let broker = managed().env("LEVERET_METRICS", "127.0.0.1:0").started();
+    let (admin, scraper) = (Http::guest(&broker), Http::anonymous(broker.address("metrics")));
+    admin.put(
+        "exchanges/%2f/later",
+        json!({ "type": "x-delayed-message", "arguments": { "x-delayed-type": "fanout" } }),
+    );
+    for ms in [3_600_000, 1] {
+        let delayed = json!({ "routing_key": "", "payload": "x", "properties": { "headers": { "x-delay": ms } } });
+        admin.post("exchanges/%2f/later/publish", delayed);
+    }
+    let has_one = || scraper.raw("GET", "/metrics", b"").body.contains("\nleveret_release_lateness_seconds_count 1\n");
+    eventually("the release", || has_one().then_some(()));
 }

@@ -2,10 +2,11 @@
 
 use std::time::Instant;
 
-use leveret::wire::{Method, Value};
+use leveret::client::Connection;
+use leveret::wire::{Method, TableBuf, Value};
 
 use crate::client::*;
-use crate::raw;
+use crate::{blocking, raw};
 
 fn keyed(key: &str) -> BasicProperties {
     headed(json!({"x-deduplication-header": key}))
@@ -16,6 +17,11 @@ async fn send_keys(client: &Client, keys: &str) {
     for key in keys.split(' ') {
         client.send("", "q", key, keyed(key)).await;
     }
+}
+
+fn publish_key(connection: &mut Connection, key: &str) {
+    let headers: TableBuf = [("x-deduplication-header", Value::Text(key.as_bytes()))].into_iter().collect();
+    blocking::publish(connection, ("", "q"), Some(headers.as_table()), key.as_bytes());
 }
 
 #[tokio::test]
@@ -161,15 +167,64 @@ async fn a_publish_right_behind_the_ack_of_its_key_is_no_duplicate() {
     send_keys(&client, "a b").await;
     let mut worker = raw::subscribe(&broker, "q", false);
     raw::receive(&mut worker, 2).unwrap();
-    for (tag, key) in [(1, b"a"), (2, b"b")] {
+    for (tag, key) in [(1, "a"), (2, "b")] {
         worker.outbox.method(1, &Method::BasicAck { tag, multiple: false });
-        raw::publish(
-            &mut worker,
-            ("", "q"),
-            &[("x-deduplication-header", Value::Text(key))].into_iter().collect(),
-            key,
-        );
+        publish_key(&mut worker, key);
     }
     worker.close().unwrap();
     assert_eq!(client.drain("q").await, ["a", "b"]);
+}
+
+#[tokio::test]
+async fn a_transaction_may_publish_the_keys_that_it_settles_for_good() {
+    let (broker, client) = start().await;
+    client.declare("q", json!({"x-message-deduplication": true})).await;
+    send_keys(&client, "early late rejected requeued held").await;
+    let mut worker = raw::subscribe(&broker, "q", false);
+    raw::receive(&mut worker, 5).unwrap();
+    worker.call(1, &Method::TxSelect).unwrap();
+    worker.outbox.method(1, &Method::BasicAck { tag: 5, multiple: false });
+    publish_key(&mut worker, "held");
+    worker.call(1, &Method::TxRollback).unwrap();
+    worker.call(1, &Method::BasicCancel { consumer_tag: b"raw", no_wait: false }).unwrap();
+
+    publish_key(&mut worker, "early");
+    worker.outbox.method(1, &Method::BasicAck { tag: 2, multiple: true });
+    worker.outbox.method(1, &Method::BasicReject { tag: 3, requeue: false });
+    worker.outbox.method(1, &Method::BasicReject { tag: 4, requeue: true });
+    ["late", "late", "rejected", "requeued", "held"].into_iter().for_each(|key| publish_key(&mut worker, key));
+    worker.call(1, &Method::TxCommit).unwrap();
+    send_keys(&client, "early late rejected requeued held").await;
+    assert_eq!(client.drain("q").await, ["requeued", "early", "late", "rejected"]);
+}
+
+#[tokio::test]
+async fn a_key_is_known_again_when_the_commit_of_its_ack_fails() {
+    let (broker, client) = start().await;
+    client.declare("q", json!({"x-message-deduplication": true})).await;
+    client.declare("full", json!({"x-max-length": 0, "x-overflow": "reject-publish"})).await;
+    send_keys(&client, "a").await;
+    let mut worker = raw::subscribe(&broker, "q", false);
+    raw::receive(&mut worker, 1).unwrap();
+    worker.call(1, &Method::TxSelect).unwrap();
+    worker.outbox.method(1, &Method::BasicAck { tag: 1, multiple: false });
+    publish_key(&mut worker, "b");
+    blocking::publish(&mut worker, ("", "full"), None, b"");
+    assert!(worker.call(1, &Method::TxCommit).unwrap_err().to_string().contains("406"));
+    client.await_count("q", 2).await;
+    send_keys(&client, "a").await;
+    assert_eq!(client.drain("q").await, ["a", "b"]);
+}
+
+#[tokio::test]
+async fn a_dead_letter_that_cannot_leave_yet_has_no_key() {
+    let (_broker, client) = start().await;
+    client.declare("full", json!({"x-max-length": 0, "x-overflow": "reject-publish"})).await;
+    let arguments =
+        json!({"x-message-deduplication": true, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "full"});
+    client.declare("q", arguments).await;
+    send_keys(&client, "a").await;
+    reject(&client.take("q").await, false).await;
+    send_keys(&client, "a a").await;
+    assert_eq!(client.drain("q").await, ["a"]);
 }

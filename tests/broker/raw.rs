@@ -1,8 +1,9 @@
 //! The load generator's own client, for what lapin will not do: flood, stop reading, and send bad frames.
 
 use leveret::client::{Connection, Error, Incoming};
-use leveret::wire::{Method, Properties, TableBuf, frame};
+use leveret::wire::{Method, TableBuf};
 
+use crate::blocking::publish;
 use crate::support::{Broker, PATIENCE};
 
 /// A connection with channel 1 open.
@@ -12,22 +13,11 @@ pub fn connect(broker: &Broker) -> Connection {
     connection
 }
 
-/// Buffers a persistent message.
-pub fn publish(connection: &mut Connection, (exchange, key): (&str, &str), headers: &TableBuf, body: &[u8]) {
-    let (mut properties, out) = (Vec::new(), &mut connection.outbox.bytes);
-    Properties { headers: Some(headers.as_table()), delivery_mode: Some(2), ..Properties::default() }
-        .encode(&mut properties);
-    let (exchange, routing_key) = (exchange.as_bytes(), key.as_bytes());
-    Method::BasicPublish { exchange, routing_key, mandatory: false, immediate: false }.encode(1, out);
-    frame::encode_header(1, body.len(), &properties, out);
-    frame::encode_body(1, body, connection.terms.frame_max, out, |out, piece| out.extend_from_slice(piece));
-}
-
 /// Publishes persistent messages as fast as the broker reads them, and waits until it has them all.
 pub fn flood(broker: &Broker, to: (&str, &str), body_bytes: usize, each: impl Iterator<Item = TableBuf>) {
     let (mut connection, body) = (connect(broker), vec![b'.'; body_bytes]);
     for headers in each {
-        publish(&mut connection, to, &headers, &body);
+        publish(&mut connection, to, Some(headers.as_table()), &body);
         if connection.outbox.bytes.len() > 1 << 18 {
             connection.flush().unwrap();
         }

@@ -84,6 +84,22 @@ fn a_new_leader_knows_the_keys_of_deduplication() {
 }
 
 #[test]
+fn a_transaction_through_another_node_may_publish_the_key_that_it_acks() {
+    let nodes = Nodes::three();
+    nodes.declare(0, "q", &[QUORUM, ("x-message-deduplication", Value::Bool(true))]);
+    let ([_, other, _], key) = (nodes.roles("q"), ("x-deduplication-header", Value::I32(1)));
+    publish_with_header(&mut nodes.publisher(other), ("", "q"), key, 0);
+    let mut worker = nodes.consumer(other, "q", 1);
+    let original = worker.take(1)[0];
+    worker.0.call(1, &Method::BasicCancel { consumer_tag: b"consumer", no_wait: false }).unwrap();
+    worker.0.call(1, &Method::TxSelect).unwrap();
+    worker.ack_through(original.tag);
+    worker.publish_with(("", "q"), Some(table(&[key]).as_table()), 1, 8);
+    worker.0.call(1, &Method::TxCommit).unwrap();
+    assert_eq!(numbers(&nodes.contents(other, "q", 1)), [1]);
+}
+
+#[test]
 fn groups_keep_their_order_and_flag_what_comes_again() {
     for is_leader_lost in [true, false] {
         let mut nodes = Nodes::three();

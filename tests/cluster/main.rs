@@ -11,6 +11,7 @@ mod history;
 #[path = "../support/http.rs"]
 mod http;
 mod members;
+mod moves;
 mod network;
 mod nodes;
 mod returning;

@@ -32,6 +32,7 @@ pub fn tiny_tuning(rng: &mut Rng) -> Tuning {
         slack_bytes: rng.usize(0..4096),
         idle_slack_bytes: rng.usize(0..512),
         resident_bytes: 256 << rng.usize(0..8),
+        joined_bytes: 1024 << rng.usize(0..4),
         runs: 4 << rng.usize(0..6),
     }
 }

@@ -19,6 +19,7 @@ pub const TUNING: Tuning = Tuning {
     slack_bytes: 32 * KIB,
     idle_slack_bytes: KIB,
     resident_bytes: 8 * KIB,
+    joined_bytes: 4 * KIB,
     runs: 256,
 };
 

@@ -179,3 +179,19 @@ fn a_change_of_cores_that_finds_no_space_leaves_the_old_count_working() {
     assert!(Rig::open(&disk, 200).is_err());
     assert_eq!(Rig::open(&disk, 1).unwrap().contents(0), all(0..count));
 }
+
+#[test]
+fn a_transient_backlog_that_trickles_in_is_joined_without_compaction() {
+    let mut rig = Rig::tuned(&MemoryDisk::default(), 1, Tuning { runs: MIB, ..TUNING }).unwrap();
+    let (store, lane) = rig.lane(0);
+    for number in 0..5000 {
+        store.append(&[lane], &batch(number..number + 1, 16), number == 2000).unwrap();
+        if number == 3000 {
+            store.settle(lane, 2990..2991);
+        }
+        store.flush().and_then(|()| store.finish_jobs()).unwrap();
+    }
+    assert!(store.runs() < 5000 / 10, "{} runs", store.runs());
+    assert_eq!(rig.contents(0), [all(0..2990), all(2991..5000)].concat());
+    assert_eq!(Rig::open(&rig.close(), 1).unwrap().contents(0), [2000]);
+}

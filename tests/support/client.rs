@@ -13,6 +13,17 @@ pub fn body(number: u64, len: usize) -> Vec<u8> {
     body
 }
 
+/// Buffers a persistent message on channel 1.
+pub fn publish(connection: &mut Connection, (exchange, key): (&str, &str), headers: Option<Table<'_>>, body: &[u8]) {
+    let (mut properties, out) = (Vec::new(), &mut connection.outbox.bytes);
+    Properties { headers, delivery_mode: Some(Properties::PERSISTENT), ..Properties::default() }
+        .encode(&mut properties);
+    let (exchange, routing_key) = (exchange.as_bytes(), key.as_bytes());
+    Method::BasicPublish { exchange, routing_key, mandatory: false, immediate: false }.encode(1, out);
+    frame::encode_header(1, body.len(), &properties, out);
+    frame::encode_body(1, body, connection.terms.frame_max, out, |out, piece| out.extend_from_slice(piece));
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Delivery {
     pub tag: u64,
@@ -74,21 +85,8 @@ impl Client {
         self.publish_with(("", queue), None, number, len);
     }
 
-    pub fn publish_with(&mut self, (exchange, key): (&str, &str), headers: Option<Table<'_>>, number: u64, len: usize) {
-        let (mut properties, out) = (Vec::new(), &mut self.0.outbox.bytes);
-        Properties { delivery_mode: Some(Properties::PERSISTENT), headers, ..Properties::default() }
-            .encode(&mut properties);
-        Method::BasicPublish {
-            exchange: exchange.as_bytes(),
-            routing_key: key.as_bytes(),
-            mandatory: false,
-            immediate: false,
-        }
-        .encode(1, out);
-        frame::encode_header(1, len, &properties, out);
-        frame::encode_body(1, &body(number, len), self.0.terms.frame_max, out, |out, piece| {
-            out.extend_from_slice(piece)
-        });
+    pub fn publish_with(&mut self, to: (&str, &str), headers: Option<Table<'_>>, number: u64, len: usize) {
+        publish(&mut self.0, to, headers, &body(number, len));
     }
 
     /// The tag of the next confirm. The broker confirms in order.

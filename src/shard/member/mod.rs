@@ -135,6 +135,7 @@ impl Shard {
                 dispatch(Dispatch::Want(queue.slot()), &mut self.cx.desk);
             }
             Some(Home::Leaving { heir, .. }) if self.hosts(queue) => {
+                self.queues.get(queue).into_iter().for_each(|queue| queue.stop(&mut self.cx));
                 self.queues.dismiss(queue, &mut self.cx);
                 self.member.guests.forget(queue);
                 self.queues.open(crate::queue::nameless(queue), Role::Leaving(heir), &mut self.cx);

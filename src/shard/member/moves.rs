@@ -8,7 +8,7 @@ use super::Member;
 use super::session::Route;
 use crate::base::{NodeId, QueueId};
 use crate::mail::{Mail, Publish};
-use crate::message::Traits;
+use crate::message::{Moved, Traits};
 use crate::shard::Shard;
 use crate::topology::Home;
 
@@ -23,13 +23,13 @@ pub struct Moves {
 impl Shard {
     /// Where a publish to the queue goes, unless this core runs it.
     pub(super) fn publish_route(&self, queue: QueueId, traits: Traits) -> Option<Route> {
-        let heir = (self.member.moves.sources.contains_key(&queue) && !traits.moved).then_some(queue);
+        let heir = (self.member.moves.sources.contains_key(&queue) && traits.moved.is_none()).then_some(queue);
         self.route_to(queue).map(|route| Route { heir, ..route })
     }
 
     /// Takes the queues that have left out of a publish, and adds a publish for the heir of each to `late`.
     pub(super) fn readdress(&self, Publish { queues, batch, traits, .. }: &mut Publish, late: &mut Vec<Publish>) {
-        let traits = Traits { moved: true, ..*traits };
+        let traits = Traits { moved: Some(Moved::Late), ..*traits };
         let to = |heir| Publish { queues: [heir][..].into(), batch: batch.clone(), traits, receipt: None };
         queues.retain(|id| self.queues.successor(*id).map(|heir| late.push(to(heir))).is_none());
     }
