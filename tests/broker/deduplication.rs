@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use leveret::client::Connection;
+use leveret::client::{Connection, Error, Incoming};
 use leveret::wire::{Method, TableBuf, Value};
 
 use crate::client::*;
@@ -22,6 +22,18 @@ async fn send_keys(client: &Client, keys: &str) {
 fn publish_key(connection: &mut Connection, key: &str) {
     let headers: TableBuf = [("x-deduplication-header", Value::Text(key.as_bytes()))].into_iter().collect();
     blocking::publish(connection, ("", "q"), Some(headers.as_table()), key.as_bytes());
+}
+
+/// A channel in a transaction that holds this many messages, and gets no more.
+fn transact(broker: &Broker, count: usize) -> Connection {
+    let mut worker = raw::subscribe(broker, "q", false);
+    raw::receive(&mut worker, count).unwrap();
+    while !matches!(worker.inbox.take().unwrap(), Some((_, Incoming::Body(_)))) {
+        worker.wait().unwrap();
+    }
+    worker.call(1, &Method::BasicCancel { consumer_tag: b"raw", no_wait: false }).unwrap();
+    worker.call(1, &Method::TxSelect).unwrap();
+    worker
 }
 
 #[tokio::test]
@@ -180,13 +192,10 @@ async fn a_transaction_may_publish_the_keys_that_it_settles_for_good() {
     let (broker, client) = start().await;
     client.declare("q", json!({"x-message-deduplication": true})).await;
     send_keys(&client, "early late rejected requeued held").await;
-    let mut worker = raw::subscribe(&broker, "q", false);
-    raw::receive(&mut worker, 5).unwrap();
-    worker.call(1, &Method::TxSelect).unwrap();
+    let mut worker = transact(&broker, 5);
     worker.outbox.method(1, &Method::BasicAck { tag: 5, multiple: false });
     publish_key(&mut worker, "held");
     worker.call(1, &Method::TxRollback).unwrap();
-    worker.call(1, &Method::BasicCancel { consumer_tag: b"raw", no_wait: false }).unwrap();
 
     publish_key(&mut worker, "early");
     worker.outbox.method(1, &Method::BasicAck { tag: 2, multiple: true });
@@ -204,13 +213,11 @@ async fn a_key_is_known_again_when_the_commit_of_its_ack_fails() {
     client.declare("q", json!({"x-message-deduplication": true})).await;
     client.declare("full", json!({"x-max-length": 0, "x-overflow": "reject-publish"})).await;
     send_keys(&client, "a").await;
-    let mut worker = raw::subscribe(&broker, "q", false);
-    raw::receive(&mut worker, 1).unwrap();
-    worker.call(1, &Method::TxSelect).unwrap();
+    let mut worker = transact(&broker, 1);
     worker.outbox.method(1, &Method::BasicAck { tag: 1, multiple: false });
     publish_key(&mut worker, "b");
     blocking::publish(&mut worker, ("", "full"), None, b"");
-    assert!(worker.call(1, &Method::TxCommit).unwrap_err().to_string().contains("406"));
+    assert!(matches!(worker.call(1, &Method::TxCommit), Err(Error::Closed { code: 406, .. })));
     client.await_count("q", 2).await;
     send_keys(&client, "a").await;
     assert_eq!(client.drain("q").await, ["a", "b"]);

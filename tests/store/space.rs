@@ -182,7 +182,7 @@ fn a_change_of_cores_that_finds_no_space_leaves_the_old_count_working() {
 
 #[test]
 fn a_transient_backlog_that_trickles_in_is_joined_without_compaction() {
-    let mut rig = Rig::tuned(&MemoryDisk::default(), 1, Tuning { runs: MIB, ..TUNING }).unwrap();
+    let mut rig = Rig::tuned(&MemoryDisk::default(), 1, Tuning { runs: MIB, joined_bytes: KIB, ..TUNING }).unwrap();
     let (store, lane) = rig.lane(0);
     for number in 0..5000 {
         store.append(&[lane], &batch(number..number + 1, 16), number == 2000).unwrap();
