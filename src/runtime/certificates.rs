@@ -44,9 +44,10 @@ pub struct Tls {
     loaded: RwLock<Loaded>,
 }
 
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds with no tool but cc")]
+/// aws-lc has post-quantum key exchange and the quicker handshake. ring has the quicker AES on CPUs without AVX-512.
 pub fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+    let cipher_suites = rustls::crypto::ring::DEFAULT_CIPHER_SUITES.into();
+    CryptoProvider { cipher_suites, ..rustls::crypto::aws_lc_rs::default_provider() }.into()
 }
 
 pub fn read_certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {

@@ -1,7 +1,13 @@
 //! TLS for AMQP and HTTP, client certificates, and reloading.
 
+use std::net::TcpStream;
+
+use leveret::runtime::{provider, read_authorities};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair};
 use rustix::process::Signal;
+use rustls::crypto::CryptoProvider;
+use rustls::crypto::aws_lc_rs::kx_group::{X25519, X25519MLKEM768};
+use rustls::{ClientConfig, ClientConnection};
 
 use crate::amqp::{Amqp, assert_refused};
 use crate::http::Http;
@@ -57,6 +63,20 @@ fn messages_of_any_size_pass_and_plain_text_harms_nobody() {
     amqp.consume("q").unwrap();
     assert!(bodies.iter().all(|body| amqp.receive() == *body));
     assert_eq!(Http::guest(&broker).column("connections", "ssl_protocol"), ["tlsv1.3"]);
+}
+
+#[test]
+fn the_key_exchange_is_post_quantum_if_the_client_can() {
+    let broker = secured(&[]).started();
+    for (kx_groups, chosen) in [(vec![X25519, X25519MLKEM768], X25519MLKEM768), (vec![X25519], X25519)] {
+        let config = ClientConfig::builder_with_provider(CryptoProvider { kx_groups, ..(*provider()).clone() }.into());
+        let authorities = read_authorities(&broker.home().join("ca.pem")).unwrap();
+        let config = config.with_safe_default_protocol_versions().unwrap().with_root_certificates(authorities);
+        let mut client =
+            ClientConnection::new(config.with_no_client_auth().into(), "127.0.0.1".try_into().unwrap()).unwrap();
+        client.complete_io(&mut TcpStream::connect(broker.address("AMQPS")).unwrap()).unwrap();
+        assert_eq!(client.negotiated_key_exchange_group().unwrap().name(), chosen.name());
+    }
 }
 
 #[test]
